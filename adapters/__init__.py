@@ -1,0 +1,1 @@
+"""Call one library and bring the bits back. Adapters never judge."""

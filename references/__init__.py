@@ -1,0 +1,1 @@
+"""Certified values, error budgets and gradients, read off one definition per operator."""

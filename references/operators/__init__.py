@@ -1,0 +1,1 @@
+"""Operator definitions and their variants, by family."""

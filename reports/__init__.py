@@ -1,0 +1,1 @@
+"""The results model and the forms that it is shown in."""
