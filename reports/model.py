@@ -1,0 +1,139 @@
+"""What a run found, as plain data. `results.json` holds exactly these fields."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+FORMAT = 1
+GRADES = ("exact", "accurate", "lossy", "convention", "wrong", "error", "undecided")
+PASSING = GRADES[:3]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The smallest case found that shows a finding, as text. The file at `path` holds its bits."""
+
+    path: str  # relative to the report's folder: "witnesses/<id>.npz"
+    call: str  # "var(x, axis=0)"
+    inputs: dict[str, str]  # name -> dtype, shape, layout and values
+    where: str  # which element of the output; may be empty
+    got: str
+    true: str
+    error: str  # "8.4e6 ulp; 4 allowed"; may be empty
+    peers: dict[str, str]  # another target -> what it returns at that element
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One grade and cause, for one operator, target, dtype and direction."""
+
+    id: str
+    operator: str
+    target: str
+    dtype: str
+    gradient: bool
+    grade: str
+    cause: str  # a slug, or "unexplained"
+    explanation: str
+    remedy: str  # may be empty
+    evidence: str  # the experiment that supports the cause; may be empty
+    count: int  # cases that show it
+    cases: int  # cases run for this operator, target, dtype and direction
+    harm: float  # 0 to 1; higher ranks first
+    composed: bool  # the library lacks the operator, and the adapter built it from others
+    expression: str  # the library call
+    witness: Witness
+    reproducer: str  # a Python script
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What ran, and what did not, for one operator, target, dtype and direction."""
+
+    operator: str
+    target: str
+    dtype: str
+    gradient: bool
+    cases: int  # that ran
+    conclusive: int
+    grades: dict[str, int]
+    skipped: dict[str, int]  # reason -> cases not run
+    composed: int  # cases run through composed bindings
+
+
+@dataclass(frozen=True)
+class Answer:
+    """How one target settles a question of convention."""
+
+    text: str
+    agrees: bool | None  # with the definition; None if skipped, or if the run cannot tell
+    composed: bool
+
+
+@dataclass(frozen=True)
+class Convention:
+    """A question that libraries answer differently, and each one's answer."""
+
+    topic: str  # "ddof", "epsilon", "rounding", "broadcasting", ...
+    question: str
+    operator: str
+    definition: str  # the definition's answer
+    answers: dict[str, Answer]  # by target
+
+
+@dataclass(frozen=True)
+class Environment:
+    suite: str
+    python: str
+    platform: str
+    processor: str
+    libraries: dict[str, str]  # package -> version
+
+
+@dataclass(frozen=True)
+class Results:
+    format: int = field(default=FORMAT, kw_only=True)
+    created: str  # ISO 8601
+    seed: int
+    profile: str
+    seconds: float
+    partial: bool  # the run was interrupted
+    environment: Environment
+    targets: list[str]  # in column order, with the suite's own implementation
+    absent: dict[str, str]  # library -> why it did not run
+    operators: list[str]
+    coverage: list[Coverage]
+    conventions: list[Convention]
+    findings: list[Finding]
+
+    def to_json(self) -> str:
+        """Strict JSON: a NaN or an infinity in a numeric field raises ValueError."""
+        return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """The inverse of `to_json`. Any other text raises ValueError."""
+        try:
+            data = json.loads(text)
+            if data["format"] != FORMAT:
+                raise ValueError(
+                    f"These results have format {data['format']!r}; this version reads {FORMAT}."
+                )
+            nested = {
+                "environment": Environment(**data["environment"]),
+                "coverage": [Coverage(**row) for row in data["coverage"]],
+                "conventions": [_convention(row) for row in data["conventions"]],
+                "findings": [_finding(row) for row in data["findings"]],
+            }
+            return cls(**data | nested)
+        except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"These are not the results of a run ({error!r}).") from error
+
+
+def _convention(row: dict[str, Any]) -> Convention:
+    answers = {target: Answer(**answer) for target, answer in row["answers"].items()}
+    return Convention(**row | {"answers": answers})
+
+
+def _finding(row: dict[str, Any]) -> Finding:
+    return Finding(**row | {"witness": Witness(**row["witness"])})
