@@ -131,9 +131,10 @@ class Results:
 
 
 def _convention(row: dict[str, Any]) -> Convention:
-    answers = {target: Answer(**answer) for target, answer in row["answers"].items()}
-    return Convention(**row | {"answers": answers})
+    row["answers"] = {target: Answer(**answer) for target, answer in row["answers"].items()}
+    return Convention(**row)
 
 
 def _finding(row: dict[str, Any]) -> Finding:
-    return Finding(**row | {"witness": Witness(**row["witness"])})
+    row["witness"] = Witness(**row["witness"])
+    return Finding(**row)

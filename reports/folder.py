@@ -1,0 +1,142 @@
+"""Put a report on disk without harming an earlier report, or any file that the suite did not write."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from conformance.reports.html import SIGNATURE, render_html
+from conformance.reports.model import Results
+
+PAGE = "index.html"
+RESULTS = "results.json"
+WITNESSES = "witnesses"
+PARTIAL = "partial"
+WITNESS_PATH = re.compile(rf"{WITNESSES}/[^/\\\0]+\.npz")
+
+
+@dataclass(frozen=True)
+class _Earlier:
+    """The report that a folder already holds."""
+
+    partial: bool
+    witnesses: frozenset[str]
+
+
+def check_writable(out: Path) -> None:
+    """Raise now, with a one-line OSError, what `write_report` would raise after the run. Creates nothing."""
+    try:
+        nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
+        tempfile.TemporaryDirectory(dir=nearest).cleanup()
+        if (out / WITNESSES).is_dir():
+            tempfile.TemporaryDirectory(dir=out / WITNESSES).cleanup()
+    except OSError as error:
+        raise type(error)(f"Cannot write a report to {str(out)!r}: {error.strerror}.") from error
+    _earlier_report(out)
+
+
+def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Path:
+    """Write the page, the results and the witnesses (by `Witness.path`), and return the page's path."""
+    for name in witnesses:
+        if not WITNESS_PATH.fullmatch(name):
+            raise ValueError(f"A witness is stored as '{WITNESSES}/NAME.npz', not as {name!r}.")
+    check_writable(out)
+    earlier = _earlier_report(out)
+    if results.partial and earlier and not earlier.partial:
+        return write_report(results, witnesses, out / PARTIAL)
+
+    # A witness's name holds a hash of its content, so one that is already there stays.
+    files = {name: data for name, data in witnesses.items() if not os.path.lexists(out / name)}
+    files[RESULTS] = results.to_json().encode()
+    files[PAGE] = render_html(results).encode(errors="backslashreplace")  # messages may hold lone surrogates
+    _install(files, out)
+
+    # The new report is whole by now. Leftovers that will not go are no reason to fail.
+    with contextlib.suppress(OSError):
+        if earlier:
+            in_use = {finding.witness.path for finding in results.findings}.union(witnesses)
+            _remove(out, earlier.witnesses - in_use)
+        if not results.partial:
+            _clear_partial(out / PARTIAL)
+    return out / PAGE
+
+
+def _earlier_report(folder: Path) -> _Earlier | None:
+    """Raises FileExistsError if a name that a report needs is taken by something else."""
+    page, results, witnesses = folder / PAGE, folder / RESULTS, folder / WITNESSES
+    if witnesses.is_symlink() or (witnesses.exists() and not witnesses.is_dir()):
+        raise _not_ours(witnesses)
+    for path in (page, results):
+        if os.path.lexists(path) and not _is_plain_file(path):
+            raise _not_ours(path)
+    if page.exists():
+        with page.open("rb") as file:
+            if SIGNATURE.encode() not in file.read(1024):
+                raise _not_ours(page)
+    if not results.exists():
+        return _Earlier(partial=False, witnesses=frozenset()) if page.exists() else None
+    # Read only what every format has, so that one version of the suite can replace another's report.
+    try:
+        data = json.loads(results.read_bytes())
+        if "format" in data and "suite" in data["environment"]:
+            listed = (finding["witness"]["path"] for finding in data["findings"])
+            return _Earlier(data["partial"], frozenset(filter(WITNESS_PATH.fullmatch, listed)))
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise _not_ours(results)
+
+
+def _not_ours(path: Path) -> FileExistsError:
+    return FileExistsError(f"The suite did not write {str(path)!r}. Move it, or choose another folder.")
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _install(files: dict[str, bytes], out: Path) -> None:
+    """All of the files or none: stage each beside a copy of what it replaces, then rename."""
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".staging-") as staging:
+        moves = [
+            (Path(staging, f"{number}.new"), out / name, Path(staging, f"{number}.old"))
+            for number, name in enumerate(files)
+        ]
+        for (new, target, old), data in zip(moves, files.values(), strict=True):
+            new.write_bytes(data)
+            if target.exists():
+                shutil.copy2(target, old)
+        try:
+            for new, target, _ in moves:
+                target.parent.mkdir(exist_ok=True)
+                new.replace(target)
+        except BaseException:
+            # Ask the disk what moved: Ctrl-C can land between a rename and any record of it.
+            for new, target, old in reversed(moves):
+                if new.exists():
+                    continue
+                if old.exists():
+                    old.replace(target)
+                else:
+                    target.unlink()
+            raise
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if _is_plain_file(folder / name):
+            (folder / name).unlink()
+
+
+def _clear_partial(folder: Path) -> None:
+    earlier = _earlier_report(folder)
+    if earlier and earlier.partial:
+        _remove(folder, [*earlier.witnesses, PAGE, RESULTS])
+        for empty in (folder / WITNESSES, folder):
+            with contextlib.suppress(OSError):  # it holds someone else's files
+                empty.rmdir()

@@ -1,0 +1,36 @@
+"""Results as one HTML file that needs no network."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from conformance.reports import overview, wording
+from conformance.reports.model import PASSING, Results
+
+# Near the top of every page, so that a later run can tell the page from a stranger's.
+SIGNATURE = '<meta name="generator" content="numerical-conformance">'
+FILTERS = ("operator", "target", "dtype", "grade", "cause")
+TOPICS = ("ddof", "epsilon", "rounding", "broadcasting")
+
+
+def render_html(results: Results) -> str:
+    templates = Environment(
+        loader=PackageLoader("conformance.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(wording=wording, library_of=overview.library_of)
+    templates.filters.update(counted=wording.counted, first_few=wording.first_few, number="{:,}".format)
+    groups = overview.group_findings(results.findings)
+    topics = dict.fromkeys([*TOPICS, *(convention.topic for convention in results.conventions)])
+    return templates.get_template("report.html").render(
+        signature=SIGNATURE,
+        results=results,
+        groups=groups,
+        causes=overview.count_causes(results, groups),
+        matrix=overview.matrix(results),
+        topics={topic: [row for row in results.conventions if row.topic == topic] for topic in topics},
+        filters={name: sorted({getattr(finding, name) for finding in results.findings}) for name in FILTERS},
+        worst_first=overview.WORST_FIRST,
+        passing=PASSING,
+    )
