@@ -28,6 +28,7 @@ def render_html(results: Results) -> str:
         results=results,
         groups=groups,
         causes=overview.count_causes(results, groups),
+        conclusive=overview.count_conclusive(results),
         matrix=overview.matrix(results),
         topics={topic: [row for row in results.conventions if row.topic == topic] for topic in topics},
         filters={name: sorted({getattr(finding, name) for finding in results.findings}) for name in FILTERS},

@@ -67,6 +67,14 @@ def count_causes(results: Results, groups: list[Group]) -> dict[str, Counter[str
     return counts
 
 
+def count_conclusive(results: Results) -> Counter[str]:
+    """By library: "no findings" means nothing without it."""
+    counts = Counter[str]()
+    for row in results.coverage:
+        counts[library_of(row.target)] += row.conclusive
+    return counts
+
+
 @dataclass(frozen=True)
 class Cell:
     """The sum of some coverage, such as one operator on one target over all dtypes and both directions."""

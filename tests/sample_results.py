@@ -81,7 +81,7 @@ def finding(**changes: Any) -> Finding:
 
 
 def findings(copies: int) -> list[Finding]:
-    """Each copy holds 50 findings from 10 causes, under names of its own."""
+    """Each copy holds 49 findings, under causes of its own."""
     return [
         finding(
             operator=operator,

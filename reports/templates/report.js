@@ -3,7 +3,7 @@
 "use strict";
 
 const FIRST_LINES = 20;
-const FEW_FINDINGS = 12;
+const FEW_FINDINGS = 40; // a link that matches no more than this opens their lines
 const form = document.getElementById("filters");
 const more = document.getElementById("more");
 const groups = [...document.querySelectorAll(".group")].map((element) => ({
