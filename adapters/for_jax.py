@@ -1,0 +1,68 @@
+"""JAX, one primitive at a time (eager) or compiled as a whole (jit)."""
+
+from .binding import Binding, Call, Native
+from .composed import composed
+from .dialect import Dialect
+from .normalization import fits, normalize
+from .program import Adapter, Steps, convert_each, lines
+
+
+class JaxDialect(Dialect):
+    def constant(self, value: str) -> str:
+        return f"jax.lax.stop_gradient({value})"
+
+    def settled(self, value: str) -> str:
+        # XLA rewrites (x - a) - b as x - (a + b) for constant a and b.
+        return f"jax.lax.optimization_barrier({value})"
+
+
+DIALECT = JaxDialect("jnp")
+
+
+def _normalize(call: Call) -> Binding:
+    if not fits(call, ("axis", "eps")):
+        return normalize(DIALECT, call)
+    return Native("jax.nn.standardize", {"eps": "epsilon"}).bind(call, call.only("axis", "eps"))
+
+
+class Jax(Adapter):
+    packages = ("jax", "jaxlib", "numpy")
+    imports = "import jax\nimport jax.numpy as jnp\nimport numpy as np"
+    namespace = "jnp"
+    bindings = composed(DIALECT) | {"normalize": _normalize}
+    modes = ("eager", "jit")
+    forget = "jax.clear_caches()"
+
+    def settings(self, call: Call) -> str:
+        return lines(
+            'jax.config.update("jax_enable_x64", True)',
+            f'jax.config.update("jax_default_device", jax.devices("{call.device}")[0])',
+        )
+
+    def load(self, call: Call, name: str) -> str:
+        # A compiled function takes NumPy arrays. In eager mode their methods would run NumPy's code.
+        if call.mode == "jit":
+            return name
+        return convert_each(lambda array: f"jax.device_put({array})", name, call.holder(name))
+
+    def forward(self, call: Call) -> Steps:
+        return super().forward(call)._replace(definitions=_compile("f", call))
+
+    def gradient(self, call: Call) -> Steps:
+        arrays, wrt = ", ".join(call.operands), ", ".join(call.wrt)
+        f = "f" if arrays == wrt else f"lambda {wrt}: f({arrays})"
+        cotangent = f"{call.container}(cotangent)" if call.container else "cotangent"
+        vjp = f"vjp = lambda {arrays}, cotangent: jax.vjp({f}, {wrt})[1]({cotangent})"
+        arguments = f"{self.loaded(call)}, {self.load(call, 'cotangent')}"
+        return Steps(
+            f"got = jax.tree_util.tree_map(np.asarray, vjp({arguments}))",
+            definitions=lines(vjp, _compile("vjp", call)),
+            probe=f"jax.eval_shape(f, {arrays})",
+        )
+
+
+def _compile(function: str, call: Call) -> str:
+    return f"{function} = jax.jit({function})" if call.mode == "jit" else ""
+
+
+ADAPTER = Jax()

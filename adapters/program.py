@@ -1,0 +1,95 @@
+"""The source around a binding. A worker runs it and a reproducer prints it."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple
+
+from .binding import Binder, Binding, Call, Native, Unsupported, parts
+
+
+class Program(NamedTuple):
+    imports: str
+    settings: str  # the library's global state, set again whenever it differs
+    definitions: str  # run once for each signature; they bind `f`
+    body: str  # run for each value set: from NumPy arrays to `got`
+    arguments: str  # the names of those arrays
+    probe: str  # for gradients, an expression with the forward output's shapes and dtypes
+    function: str  # as in the binding
+
+    @property
+    def script(self) -> tuple[str, str]:
+        return self.imports, lines(self.settings, self.definitions, self.body)
+
+
+class Steps(NamedTuple):
+    """An adapter's share of a program, given `f`."""
+
+    body: str
+    definitions: str = ""
+    probe: str = ""
+
+
+def lines(*blocks: str) -> str:
+    return "\n".join(filter(None, blocks))
+
+
+def convert_each(convert: Callable[[str], str], value: str, container: str | None) -> str:
+    """Source that converts one array, or every array in a list or a tuple."""
+    if container is None:
+        return convert(value)
+    each = f"{convert('part')} for part in {value}"
+    return f"[{each}]" if container == "list" else f"tuple({each})"
+
+
+class Adapter:
+    """How to reach one library. It only writes source, so it works without the library."""
+
+    packages: ClassVar[tuple[str, ...]]  # whose versions matter; the first is the library
+    imports: ClassVar[str]
+    namespace: ClassVar[str]  # where an operator is found under its own name, unless `bindings` has it
+    renames: ClassVar[Mapping[str, str]] = {}  # of parameters, for those operators
+    bindings: ClassVar[Mapping[str, Binder]] = {}
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    modes: ClassVar[tuple[str | None, ...]] = (None,)
+    forget: ClassVar[str] = ""  # source that empties the library's own caches
+
+    def bind(self, call: Call) -> Binding:
+        """Raises Unsupported for what the library does not have."""
+        if not all(part.is_float for name in call.wrt for part in parts(call.operands[name])):
+            raise Unsupported("integers have no gradient")
+        binder = self.bindings.get(call.operator)
+        return (binder or Native(f"{self.namespace}.{call.operator}", self.renames))(call)
+
+    def program(self, call: Call, binding: Binding) -> Program:
+        steps = self.gradient(call) if call.wrt else self.forward(call)
+        arrays = ", ".join(call.operands)
+        formats = "import ml_dtypes" if "bfloat16" in call.dtypes else ""
+        return Program(
+            imports=lines(formats, self.imports, binding.imports),
+            settings=self.settings(call),
+            definitions=lines(f"f = lambda {arrays}: {binding.expression}", steps.definitions),
+            body=steps.body,
+            arguments=", ".join(call.arguments),
+            probe=steps.probe,
+            function=binding.function,
+        )
+
+    def settings(self, call: Call) -> str:
+        return ""
+
+    def load(self, call: Call, name: str) -> str:
+        """Source that turns the NumPy argument of this name into the library's own."""
+        return name
+
+    def store(self, call: Call, value: str) -> str:
+        """Source that turns one of the library's arrays into NumPy's."""
+        return f"np.asarray({value})"
+
+    def loaded(self, call: Call) -> str:
+        return ", ".join(self.load(call, name) for name in call.operands)
+
+    def forward(self, call: Call) -> Steps:
+        got = convert_each(lambda value: self.store(call, value), "out", call.container)
+        return Steps(lines(f"out = f({self.loaded(call)})", f"got = {got}"))
+
+    def gradient(self, call: Call) -> Steps:
+        raise Unsupported(f"{self.packages[0]} has no gradients")
