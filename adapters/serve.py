@@ -15,7 +15,7 @@ from . import wire
 from .binding import Unsupported
 from .program import Program
 
-MAX_SIGNATURES = 128  # JAX keeps machine code for each, some megabytes in eager mode
+MAX_SIGNATURES = 64  # JAX keeps machine code for each: 2 MB for one function, 18 MB for a long eager formula
 
 _FOLDERS = re.compile(r"(?<![\w.)\]])/(?:[\w.+@~-]+/)+")
 
