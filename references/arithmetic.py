@@ -1,0 +1,84 @@
+"""What is assumed of the arithmetic of the implementation under test."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from conformance.references.formats import FORMATS, DType, Format
+from conformance.references.scalar import Scalar
+
+# Pairwise summation rounds a term ceil(log2 n) times; unrolled or vectorised leaves add a few.
+TIGHT_EXTRA_ROUNDINGS = 8
+
+
+class Settings(NamedTuple):
+    """An `Arithmetic` and a result dtype, as the numbers that formulas read."""
+
+    unit: Scalar
+    sum_unit: Scalar
+    extra_roundings: Scalar  # a term of a sum rounds at most this + ceil(log2 n) times
+    largest: Scalar
+    smallest_normal: Scalar
+    underflow: Scalar  # the absolute error of a step whose result is subnormal
+    final_underflow: Scalar
+    truncates: Scalar
+    derivative: Scalar
+    result_epsilon: Scalar
+    result_smallest: Scalar
+    result_largest: Scalar
+    result_lowest: Scalar
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    steps: Format | None  # None for integer arithmetic, which may make no error
+    sums: Format | None
+    any_order: bool = False
+    # "none": an unbounded exponent. "inputs": the same, but inputs are rounded to `steps` first.
+    # "range": steps overflow and underflow as their format does. "flush": subnormals become zero too.
+    limits: Literal["none", "inputs", "range", "flush"] = "none"
+    truncates: bool = False  # the final store rounds toward zero
+    derivative: bool = False  # so a true value that is not finite means that there is none
+
+    @property
+    def limited(self) -> bool:
+        return self.limits != "none"
+
+    @cached_property
+    def _settings(self) -> dict[DType, Settings]:
+        return {}
+
+    def settings(self, result: DType) -> Settings:
+        if result not in self._settings:
+            self._settings[result] = Settings(
+                self.steps.unit if self.steps else 0.0,
+                self.sums.unit if self.sums else 0.0,
+                math.inf if self.any_order else TIGHT_EXTRA_ROUNDINGS,
+                *self._range(),
+                float(self.truncates),
+                float(self.derivative),
+                *_grid(result),
+            )
+        return self._settings[result]
+
+    def _range(self) -> tuple[float, float, float, float]:
+        steps = self.steps
+        if steps is None or self.limits == "none":
+            return math.inf, 0.0, 0.0, 0.0
+        if self.limits == "inputs":
+            # A subnormal result may be rounded by the step before the store as well.
+            return math.inf, 0.0, 0.0, steps.smallest
+        if self.limits == "range":
+            return steps.largest, steps.smallest_normal, steps.smallest, 0.0
+        return steps.largest, steps.smallest_normal, steps.smallest_normal, steps.smallest_normal
+
+
+def _grid(dtype: DType) -> tuple[float, float, float, float]:
+    if stored := FORMATS.get(dtype):
+        return 2 * stored.unit, stored.smallest, stored.largest, -stored.largest
+    return 0.0, 1.0, float(np.iinfo(dtype).max + 1), float(np.iinfo(dtype).min)

@@ -1,0 +1,149 @@
+"""Running error analysis: one step of a definition, with its radius and its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+from conformance.references.arithmetic import Settings
+from conformance.references.primitives import ADD, LOOSEN, MARGIN, Local, Primitive
+from conformance.references.scalar import (
+    INF,
+    Condition,
+    Scalar,
+    binade,
+    floor,
+    is_finite,
+    is_nan,
+    larger,
+    negation,
+    smaller,
+    where,
+)
+from conformance.references.tiers import Number, Tier
+
+
+class Cell(NamedTuple):
+    """One element of a ball array. `mass` and `count` serve while a sum is under way."""
+
+    value: Number
+    radius: Scalar = 0.0  # the true value is this near; infinite if this tier cannot tell
+    error: Scalar = 0.0  # an honest implementation is this near the true value
+    risk: Scalar = 0.0  # 1 if an honest implementation may have overflowed on the way here
+    mass: Scalar = 0.0
+    count: Scalar = 0.0
+
+
+class Context(NamedTuple):
+    tier: Tier
+    settings: Settings
+    limited: bool
+
+
+def _bound(width: Scalar) -> Scalar:
+    """NaN means that no bound is known."""
+    return smaller(width, INF)
+
+
+def _carried(primitive: Primitive, local: Local, heads: Sequence[Scalar], widths: Sequence[Scalar], own: Scalar) -> Scalar:
+    """The width of the result, given the widths of the operands and the step's own share."""
+    ordinary = _bound(local.spread(*widths) + own)
+    if local.special is False:
+        return ordinary
+    pairs = list(zip(heads, widths, strict=True))
+    if primitive.needs_signs:
+        known = reduce(and_, ((width == 0) | (width * MARGIN < abs(head)) for head, width in pairs))
+        if len(pairs) > 1:
+            known = reduce(or_, (is_nan(head) & (width == 0) for head, width in pairs), known)
+    else:
+        known = reduce(and_, (width < INF for width in widths))
+    return where(local.special, where(known, 0.0, INF), ordinary)
+
+
+def _is_representable(context: Context, x: Number) -> Condition:
+    head = context.tier.head(x)
+    digits = head / binade(head) * (0.5 / larger(context.settings.unit, 2.0**-53))
+    return (digits == floor(digits)) & (context.tier.tail(x) == 0)
+
+
+def _underflow(settings: Settings, size: Scalar, width: Scalar, steps: Scalar = 1.0) -> Scalar:
+    """Underflow costs a fixed amount, but never more than the whole value."""
+    loss = smaller(size + width, steps * settings.underflow)
+    return where(size - width < settings.smallest_normal, loss, 0.0)
+
+
+def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_if_exact: bool) -> Cell:
+    tier, settings, limited = context
+    local = primitive.formula(tier, *(cell.value for cell in cells))
+    heads = [tier.head(cell.value) for cell in cells]
+    errors = [cell.error for cell in cells]
+    size = abs(tier.head(local.value))
+    # 0 * size is NaN when the tier itself overflowed.
+    own_error = local.own_error + 0 * size if primitive.roundings else local.own_error
+    radius = _carried(primitive, local, heads, [cell.radius for cell in cells], own_error)
+
+    rounding: Scalar = 0.0
+    inherited = local.spread(*errors)
+    if primitive.roundings:
+        share = primitive.roundings * settings.unit
+        rounding = share * size + share * inherited
+        if free_if_exact:
+            exact = (inherited == 0) & (radius == 0) & _is_representable(context, local.value)
+            rounding = where(exact, 0.0, rounding)
+    elif primitive is LOOSEN:
+        rounding = where(size < INF, settings.unit * abs(heads[1]), 0.0)
+    if not limited:
+        return Cell(local.value, radius, _carried(primitive, local, heads, errors, rounding))
+
+    risk = reduce(larger, (cell.risk for cell in cells))
+    if primitive.roundings:
+        rounding = rounding + _underflow(settings, size, inherited)
+        overflows = negation(local.special) & (size + inherited + rounding > settings.largest)
+        risk = where(overflows, 1.0, risk)
+    if primitive.divisor is not None:
+        rounding = rounding + where(cells[primitive.divisor].risk > 0, size, 0.0)
+    return Cell(local.value, radius, _carried(primitive, local, heads, errors, rounding), risk)
+
+
+def as_term(tier: Tier, cell: Cell) -> Cell:
+    """A sum of this one term."""
+    size = abs(tier.head(cell.value))
+    return cell._replace(mass=where(size < INF, size, 0.0), count=1.0)
+
+
+def merge(tier: Tier, a: Cell, b: Cell) -> Cell:
+    """Two partial sums as one. Nothing is charged until `close_sum`, which knows the count."""
+    local = ADD.formula(tier, a.value, b.value)
+    # An overflow of the tier shows in the mass.
+    radius = a.radius + b.radius + where(local.special, 0.0, local.own_error)
+    return Cell(
+        local.value, radius, a.error + b.error, larger(a.risk, b.risk), a.mass + b.mass, a.count + b.count
+    )
+
+
+def _ceil_log2(count: Scalar) -> Scalar:
+    """For counts up to 2**64, by bisection on the exponent."""
+    rest, bits = larger(count - 1, 0.0), 0.0
+    for width in (32, 16, 8, 4, 2, 1):
+        reaches = rest > 2.0**width - 0.5
+        rest, bits = where(reaches, floor(rest * 2.0**-width), rest), bits + where(reaches, width, 0.0)
+    return bits + rest
+
+
+def close_sum(context: Context, total: Cell) -> Cell:
+    """Charge a finished sum. No order rounds one term more than n - 1 times (Higham, section 4.2)."""
+    tier, settings, limited = context
+    size = abs(tier.head(total.value))
+    additions = larger(total.count - 1, 0.0)
+    share = smaller(additions, settings.extra_roundings + _ceil_log2(total.count)) * settings.sum_unit
+    rounding = share * total.mass + share * total.error
+    rounding = rounding + where(settings.unit > settings.sum_unit, settings.unit * size, 0.0)
+    risk = total.risk
+    if limited:
+        rounding = rounding + _underflow(settings, 0.0, total.mass + total.error, additions)
+        risk = where(total.mass + total.error + rounding > settings.largest, 1.0, risk)
+    error = where(size < INF, total.error + rounding, where(total.error < INF, 0.0, INF))
+    known = is_finite(total.mass * MARGIN) & (total.radius < INF)
+    return Cell(total.value, where(known, where(size < INF, total.radius, 0.0), INF), _bound(error), risk)

@@ -1,0 +1,140 @@
+"""Evaluate a graph in a compiled tier: run its stages, and keep what they produce."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.references.arithmetic import Arithmetic
+from conformance.references.ball import Ball, Reshape, Shape, Sum
+from conformance.references.cpu import products
+from conformance.references.cpu.jobs import Job, Layout, encode
+from conformance.references.formats import Array, DType
+from conformance.references.kernels import Kernel, kernels
+from conformance.references.plain import PlainArrays
+from conformance.references.questions import Answer, Question
+from conformance.references.regions import exact_dtype
+from conformance.references.stages import Load, Planner, Stage, planner
+from conformance.references.tiers import FLOAT64_TIER, Tier
+
+_FLOAT64 = np.dtype(np.float64)
+_FLAGS = np.dtype(np.uint8)
+
+
+class Buffer(NamedTuple):
+    array: Array
+    planes: tuple[str, ...]
+    address: int
+
+
+class _Allocation(NamedTuple):
+    """An array whose axes lie in memory in the same order as those of the data that it comes from."""
+
+    dtype: DType
+    planes: tuple[str, ...]
+    shape: Shape
+    axes: tuple[int, ...]
+
+    def make(self) -> Buffer:
+        return _buffer(np.empty(self.shape, self.dtype).transpose(self.axes), self.planes)
+
+
+def _allocation(dtype: DType, planes: tuple[str, ...], shape: Shape, pace: list[int]) -> _Allocation:
+    if len(planes) > 1:
+        shape, pace = (len(planes), *shape), [max(pace, default=0) + 1, *pace]
+    order = sorted(range(len(shape)), key=lambda axis: -pace[axis])
+    return _Allocation(dtype, planes, tuple(shape[a] for a in order), tuple(map(order.index, range(len(shape)))))
+
+
+def _buffer(array: Array, planes: tuple[str, ...] = ("head",)) -> Buffer:
+    return Buffer(array, planes, array.ctypes.data)
+
+
+def _layout(buffer: Buffer) -> Layout:
+    return Layout(buffer.array.dtype, buffer.array.strides, buffer.planes)
+
+
+def _pace(stage: Stage, sources: list[Buffer]) -> list[int]:
+    """The stride of each axis of the pass in the array that spans most of it; C order by default."""
+    loads = [step for step in stage.steps if isinstance(step, Load)]
+    pace = [2**62 - axis for axis in range(len(stage.shape))]
+    for load, source in sorted(zip(loads, sources, strict=False), key=lambda pair: pair[0].source.size):
+        strides = source.array.strides[len(source.planes) > 1 :]
+        picked = [axis for axis, _ in load.picks if len(strides) == len(pace)]
+        for axis, stride in [*zip(load.placement, strides, strict=True), *((a, strides[a]) for a in picked)]:
+            if axis is not None and stride:
+                pace[axis] = abs(stride)
+    return pace
+
+
+@cache
+def _settings(arithmetic: Arithmetic, dtype: DType) -> Buffer:
+    return _buffer(np.array(arithmetic.settings(dtype), np.float64))
+
+
+class CompiledEvaluation:
+    def __init__(self, tier: Tier, arithmetic: Arithmetic, plain: PlainArrays) -> None:
+        self.arithmetic, self.plain = arithmetic, plain
+        self.kernels = kernels(tier, arithmetic.limited)
+        self.settings = _settings(arithmetic, _FLOAT64)
+        self.buffers: dict[Ball, Buffer] = {}
+
+    def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
+        plan = planner(root, self.arithmetic.limited)
+        stage = plan.reading(root)
+        sources = [self._buffer(plan, source) for source in stage.sources]
+        if got is not None:
+            sources.append(_buffer(got))
+        last = self.kernels.answer(question.kind, question.integer)
+        targets = ((question.value_dtype, ("head",)), (_FLAGS, ("error",)))
+        values, flags = self._run(stage, sources, last, targets, _settings(self.arithmetic, question.dtype))
+        return Answer(values.array, flags.array)
+
+    def _buffer(self, plan: Planner, node: Ball) -> Buffer:
+        if node not in self.buffers:
+            self.buffers[node] = self._compute(plan, node)
+        return self.buffers[node]
+
+    def _compute(self, plan: Planner, node: Ball) -> Buffer:
+        if exact_dtype(node) is not None:
+            return _buffer(self.plain[node])
+        planes = self.kernels.planes
+        if isinstance(node, Reshape):
+            return _buffer(self._buffer(plan, node.operands[0]).array.reshape(len(planes), *node.shape), planes)
+        targets = ((_FLOAT64, planes),)
+        if self.kernels.tier is FLOAT64_TIER and isinstance(node, Sum) and products.suits_blas(node, self.arithmetic):
+            totals = _buffer(products.totals(node, self.plain, self.arithmetic), products.PLANES)
+            return self._run(plan.reading(node), [totals], self.kernels.close_sum, targets, self.settings)[0]
+        stage = plan.storing(node)
+        sources = [self._buffer(plan, source) for source in stage.sources]
+        return self._run(stage, sources, None, targets, self.settings)[0]
+
+    def _run(
+        self,
+        stage: Stage,
+        sources: list[Buffer],
+        last: Kernel | None,
+        targets: tuple[tuple[DType, tuple[str, ...]], ...],
+        settings: Buffer,
+    ) -> list[Buffer]:
+        key = (self.kernels, last, targets, *((each.array.dtype, each.array.strides) for each in sources))
+        if key not in stage.jobs:
+            stage.jobs[key] = self._prepare(stage, sources, last, targets)
+        job, allocations = stage.jobs[key]
+        results = [allocation.make() for allocation in allocations]
+        if job:
+            job.run(np.array([each.address for each in (settings, *sources, *results)], np.int64))
+        return results
+
+    def _prepare(
+        self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: tuple[tuple[DType, tuple[str, ...]], ...]
+    ) -> tuple[Job | None, list[_Allocation]]:
+        pace = _pace(stage, sources)
+        shape = tuple(1 if stage.sums and a in stage.along else extent for a, extent in enumerate(stage.shape))
+        allocations = [_allocation(dtype, planes, shape, pace) for dtype, planes in targets]
+        if 0 in shape:
+            return None, allocations
+        layouts = [_layout(allocation.make()) for allocation in allocations]
+        return encode(stage, self.kernels, pace, list(map(_layout, sources)), last, layouts), allocations

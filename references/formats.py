@@ -1,0 +1,61 @@
+"""Number formats as data."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A binary floating-point format with subnormals and infinities."""
+
+    precision: int
+    max_exponent: int
+
+    @property
+    def unit(self) -> float:
+        """The largest relative error of one rounding to nearest."""
+        return 2.0**-self.precision
+
+    @property
+    def largest(self) -> float:
+        return (2 - 2 * self.unit) * 2.0**self.max_exponent
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.max_exponent)
+
+    @property
+    def smallest(self) -> float:
+        return self.smallest_normal * 2 * self.unit
+
+
+FLOAT64 = Format(precision=53, max_exponent=1023)
+FLOAT32 = Format(precision=24, max_exponent=127)
+FLOAT16 = Format(precision=11, max_exponent=15)
+BFLOAT16 = Format(precision=8, max_exponent=127)
+
+FORMATS: dict[DType, Format] = {
+    np.dtype(np.float64): FLOAT64,
+    np.dtype(np.float32): FLOAT32,
+    np.dtype(np.float16): FLOAT16,
+    np.dtype(ml_dtypes.bfloat16): BFLOAT16,
+}
+INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu")
+DTYPES = {dtype.name: dtype for dtype in (*FORMATS, *INTEGERS)}
+
+
+@cache
+def promote(*dtypes: DType) -> DType:
+    """NumPy's promotion, which has no rule of its own for bfloat16 beside another type."""
+    try:
+        return np.result_type(*dtypes)
+    except TypeError:
+        return np.result_type(*(np.float32 if FORMATS.get(d) == BFLOAT16 else d for d in dtypes))

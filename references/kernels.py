@@ -1,0 +1,93 @@
+"""The formulas that back ends compile, each as planes in and planes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from conformance.references import budgets, rounding
+from conformance.references.arithmetic import Settings
+from conformance.references.budgets import Cell, Context
+from conformance.references.primitives import Primitive
+from conformance.references.scalar import Scalar, Term
+from conformance.references.tiers import Tier
+
+PLANES = ("head", "radius", "error", "tail", "risk", "mass", "count")
+SETTINGS = Settings(*(Term("setting", position) for position in range(len(Settings._fields))))
+
+Planes = dict[str, Scalar]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    reads: tuple[tuple[str, ...], ...]  # per operand, the planes that it has
+    formula: Callable[..., Planes]
+    accumulates: bool = False  # the first operand is a running total, which the result replaces
+
+
+class Kernels:
+    """The kernels of one tier, with or without the limits of the working format's range."""
+
+    def __init__(self, tier: Tier, limited: bool) -> None:
+        self.tier = tier
+        self.context = Context(tier, SETTINGS, limited)
+        self.planes = (*tier.parts, "radius", "error", *(["risk"] if limited else []))
+        self.total_planes = (*self.planes, "mass", "count")
+        self._made: dict[tuple[Primitive | str, bool], Kernel] = {}
+        cell, total = self.planes, self.total_planes
+        self.add_term = self._kernel("add_term", (total, cell), total, self._add_term, accumulates=True)
+        self.merge = self._kernel("merge", (total, total), total, lambda a, b: budgets.merge(tier, a, b), accumulates=True)
+        self.close_sum = self._kernel("close_sum", (total,), cell, lambda a: budgets.close_sum(self.context, a))
+
+    def step(self, primitive: Primitive, free_if_exact: bool) -> Kernel:
+        if (primitive, free_if_exact) not in self._made:
+            self._made[primitive, free_if_exact] = self._kernel(
+                primitive.name,
+                (self.planes,) * primitive.arity,
+                self.planes,
+                lambda *cells: budgets.step(self.context, primitive, cells, free_if_exact=free_if_exact),
+            )
+        return self._made[primitive, free_if_exact]
+
+    def cell(self, planes: Planes) -> Cell:
+        rest = {name: value for name, value in planes.items() if name not in ("head", "tail")}
+        return Cell(self.tier.number(planes["head"], planes.get("tail", 0.0)), **rest)
+
+    def _add_term(self, total: Cell, term: Cell) -> Cell:
+        return budgets.merge(self.tier, total, budgets.as_term(self.tier, term))
+
+    def _kernel(
+        self,
+        name: str,
+        reads: tuple[tuple[str, ...], ...],
+        writes: tuple[str, ...],
+        compute: Callable[..., Cell],
+        accumulates: bool = False,
+    ) -> Kernel:
+        def formula(*operands: Planes) -> Planes:
+            result = compute(*map(self.cell, operands))
+            planes = {"head": self.tier.head(result.value), "tail": self.tier.tail(result.value)} | result._asdict()
+            return {plane: planes[plane] for plane in writes}
+
+        return Kernel(name, reads, formula, accumulates)
+
+    def answer(self, kind: str, integer: bool) -> Kernel:
+        """Its head and tail are the values of an `Answer`, and its error plane holds the flags."""
+
+        def formula(planes: Planes, got: Planes | None = None) -> Planes:
+            given = self.cell(got).value if got else None
+            value, flags = rounding.answer(self.context, kind, self.cell(planes), given, integer=integer)
+            tail = {"tail": planes.get("tail", 0.0)} if integer and kind == "round" else {}
+            return {"head": value, "error": flags} | tail
+
+        if (kind, integer) not in self._made:
+            reads = (self.planes, self.tier.parts) if kind == "compare" else (self.planes,)
+            self._made[kind, integer] = Kernel(kind, reads, formula)
+        return self._made[kind, integer]
+
+
+@cache
+def kernels(tier: Tier, limited: bool) -> Kernels:
+    return Kernels(tier, limited)

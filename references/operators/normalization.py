@@ -1,0 +1,157 @@
+"""`normalize`, after NVIDIA DALI's operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from conformance.references.ball import (
+    Axes,
+    Ball,
+    Operand,
+    as_ball,
+    is_nan,
+    loosen,
+    maximum,
+    minimum,
+    rsqrt,
+    sqrt,
+    square,
+    to_integer,
+    where,
+)
+from conformance.references.formats import DTYPES, FLOAT32
+from conformance.references.operators.statistics import Moments, per_degree, two_pass
+
+Gain = Callable[[Ball, float], Ball]
+Statistic = Ball | float | Sequence[Ball] | None
+
+
+def _unless_zero(inverse: Callable[[Ball], Ball], x: Ball) -> Ball:
+    """Zero for zero. The inner choice keeps an infinity out of the gradient."""
+    zero = x.equals(0)
+    return where(zero, 0, inverse(where(zero, 1, x)))
+
+
+def _reciprocal(x: Ball) -> Ball:
+    return 1 / x
+
+
+def eps_inside_root(variance: Ball, eps: float) -> Ball:
+    return rsqrt(variance + eps) if eps else _unless_zero(rsqrt, variance)
+
+
+def eps_outside_root(variance: Ball, eps: float) -> Ball:
+    return 1 / (sqrt(variance) + eps)
+
+
+def eps_floors_stddev(variance: Ball, eps: float) -> Ball:
+    return rsqrt(maximum(variance, square(as_ball(eps))))
+
+
+def eps_floors_variance(variance: Ball, eps: float) -> Ball:
+    return rsqrt(maximum(variance, eps))
+
+
+def unguarded(variance: Ball, eps: float) -> Ball:
+    return rsqrt(variance + eps)
+
+
+def estimated_rsqrt(variance: Ball, eps: float) -> Ball:
+    """x86's RSQRTPS is specified to a relative error of 1.5 * 2**-12."""
+    gain = eps_inside_root(variance, eps)
+    return loosen(gain, gain * (1.5 * 2**-12 / FLOAT32.unit))
+
+
+def centred(x: Ball, centre: Operand, gain: Ball, shift: float) -> Ball:
+    return (x - centre) * gain + shift
+
+
+def folded(x: Ball, centre: Operand, gain: Ball, shift: float) -> Ball:
+    """One multiply-add per element, as fused kernels do."""
+    return x * gain + (shift - gain * centre)
+
+
+def saturated(whole: Ball, lowest: int, highest: int) -> Ball:
+    return minimum(maximum(whole, lowest), highest)
+
+
+def normalize(
+    x: Ball | list[Ball],
+    *,
+    axis: Axes = None,
+    ddof: float = 0,
+    eps: float = 0,
+    mean: Statistic = None,
+    stddev: Statistic = None,
+    scale: float = 1,
+    shift: float = 0,
+    batch: bool = False,
+    dtype: str | None = None,
+    _moments: Moments = two_pass,
+    _gain: Gain = eps_inside_root,
+    _affine: Callable[[Ball, Operand, Ball, float], Ball] = centred,
+    _ties: str = "away",
+    _limit: Callable[[Ball, int, int], Ball] = saturated,
+) -> Ball | list[Ball]:
+    if eps < 0:
+        raise ValueError(f"eps must not be negative, but it is {eps}.")
+
+    def pooled(samples: list[Ball], mean: Operand | None, stddev: Operand | None) -> list[Ball]:
+        axes = _reduced_axes(samples, axis, [each for each in (mean, stddev) if isinstance(each, Ball)])
+        count = sum(sample.count(axes) for sample in samples)
+        if mean is None and len(samples) == 1:
+            mean, squares = _moments(samples[0], axes)
+        else:
+            if mean is None:
+                mean = reduce(add, (sample.sum(axes, keepdims=True) for sample in samples)) / count
+            squares = reduce(add, (square(sample - mean).sum(axes, keepdims=True) for sample in samples))
+        if stddev is None:
+            gain = _gain(per_degree(squares, count, ddof), eps) if count > ddof else as_ball(0)
+        elif eps:
+            gain = _gain(square(as_ball(stddev)), eps)
+        else:
+            gain = _unless_zero(_reciprocal, as_ball(stddev))
+        return [stored(_affine(sample, mean, gain * scale, shift)) for sample in samples]
+
+    def stored(y: Ball) -> Ball:
+        if dtype is None or DTYPES[dtype].kind not in "iu":
+            return y
+        limits = np.iinfo(dtype)
+        whole = _limit(to_integer(y, _ties), limits.min, limits.max)
+        return loosen(where(is_nan(y), 0, whole), where(is_nan(y), np.inf, 0))  # no integer is right for NaN
+
+    samples = x if isinstance(x, list) else [x]
+    means, stddevs = _per_sample("mean", mean, samples, batch), _per_sample("stddev", stddev, samples, batch)
+    if batch:
+        results = pooled(samples, means[0], stddevs[0])
+    else:
+        results = [pooled([sample], *given)[0] for sample, *given in zip(samples, means, stddevs, strict=True)]  # type: ignore[arg-type]
+    return results if isinstance(x, list) else results[0]
+
+
+def _per_sample(name: str, given: Statistic, samples: list[Ball], batch: bool) -> list[Operand | None]:
+    if not isinstance(given, Sequence):
+        return [given] * len(samples)
+    if batch or len(given) != len(samples):
+        raise ValueError(f"A list for {name} needs batch=False and one array for each of the {len(samples)} samples.")
+    return list(given)
+
+
+def _reduced_axes(samples: list[Ball], axis: Axes, statistics: list[Ball]) -> tuple[int, ...]:
+    first = samples[0]
+    tensors = [each for each in statistics if each.ndim]
+    for tensor in tensors:
+        for sample in samples:
+            if tensor.ndim != sample.ndim or np.broadcast_shapes(tensor.shape, sample.shape) != sample.shape:
+                raise ValueError(f"Statistics of shape {tensor.shape} do not fit x, {sample.shape}.")
+    if axis is None and tensors:
+        axis = tuple(each for each, extent in enumerate(tensors[0].shape) if extent == 1)
+    axes = first.axes(axis)
+    kept = {(sample.ndim, *(n for each, n in enumerate(sample.shape) if each not in axes)) for sample in samples}
+    if len(kept) > 1:
+        raise ValueError(f"Samples of shapes {[each.shape for each in samples]} differ outside the axes {axes}.")
+    return axes

@@ -1,0 +1,83 @@
+"""Similarities and products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from conformance.references.ball import Axes, Ball, as_ball, held, loosen, maximum, sqrt, square, where
+
+Norm = Callable[[Ball], Ball]  # the sum of squares of an operand along the reduced axes
+Cosine = Callable[[Ball, Ball, Norm, tuple[int, ...], float], Ball]
+
+
+def _floored_root(squares: Ball, eps: float) -> Ball:
+    """max(sqrt(squares), eps), with a gradient at the origin."""
+    return sqrt(maximum(squares, square(as_ball(eps))) if eps else squares)
+
+
+def each_norm_floored(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+    return (x * y).sum(axes, keepdims=True) / (_floored_root(squares(x), eps) * _floored_root(squares(y), eps))
+
+
+def normalised_first(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+    """The terms are inexact even for whole numbers, so the order of their sum always shows."""
+    terms = x / _floored_root(squares(x), eps) * (y / _floored_root(squares(y), eps))
+    return loosen(terms.sum(axes, keepdims=True), abs(terms).sum(axes, keepdims=True) * terms.count(axes))
+
+
+def product_floored(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+    return (x * y).sum(axes, keepdims=True) / _floored_root(squares(x) * squares(y), eps)
+
+
+def squares_floored(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+    return (x * y).sum(axes, keepdims=True) / (sqrt(maximum(squares(x), eps)) * sqrt(maximum(squares(y), eps)))
+
+
+def eps_added(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+    return (x * y).sum(axes, keepdims=True) / (sqrt(squares(x)) * sqrt(squares(y)) + eps)
+
+
+def floor_not_differentiated(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+    """The right value, but a floored norm keeps the gradient of the true norm."""
+
+    def norm(operand: Ball) -> Ball:
+        total = squares(operand)
+        true = sqrt(where(total.equals(0), 0, total))
+        return true + held(maximum(true, eps) - true)
+
+    return (x / norm(x) * (y / norm(y))).sum(axes, keepdims=True)
+
+
+def cosine_similarity(
+    x: Ball,
+    y: Ball,
+    *,
+    axis: Axes = -1,
+    eps: float = 0,
+    keepdims: bool = False,
+    _cosine: Cosine = each_norm_floored,
+    _norms_count_copies: bool = True,
+) -> Ball:
+    if eps < 0:
+        raise ValueError(f"eps must not be negative, but it is {eps}.")
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    x, y = (operand.unsqueeze(range(len(shape) - operand.ndim)) for operand in (x, y))
+    axes = x.axes(axis)
+
+    def squares(operand: Ball) -> Ball:
+        if _norms_count_copies:
+            operand = operand.broadcast_to(tuple(shape[a] if a in axes else n for a, n in enumerate(operand.shape)))
+        return square(operand).sum(axes, keepdims=True)
+
+    cosine = _cosine(x, y, squares, axes, eps)
+    return cosine if keepdims else cosine.squeeze(axes)
+
+
+def matmul(x: Ball, y: Ball) -> Ball:
+    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[max(y.ndim - 2, 0)]:
+        raise ValueError(f"Arrays of shapes {x.shape} and {y.shape} have no matrix product.")
+    if x.ndim == 1 or y.ndim == 1:
+        return (x * y).sum(-1) if y.ndim == 1 else (x.unsqueeze([-1]) * y).sum(-2)
+    return (x.unsqueeze([-1]) * y.unsqueeze([-3])).sum(-2)

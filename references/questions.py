@@ -1,0 +1,44 @@
+"""What can be asked of a graph. Each answer is an array of values and an array of flags."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from conformance.references.arithmetic import Arithmetic
+from conformance.references.ball import Ball
+from conformance.references.formats import FORMATS, Array, DType
+
+
+class Question(NamedTuple):
+    """
+    round:    the correctly rounded value
+    compare:  the error of `got` in ulps
+    budget:   the error that is allowed, in ulps
+    """
+
+    kind: Literal["round", "compare", "budget"]
+    dtype: DType
+    arithmetic: Arithmetic
+
+    @property
+    def integer(self) -> bool:
+        return self.dtype not in FORMATS
+
+    @property
+    def value_dtype(self) -> DType:
+        """Values of a 16-bit format are held in float32, exactly."""
+        is_wide = self.kind == "round" and (self.integer or self.dtype.itemsize == 8)
+        return self.dtype if is_wide else np.dtype(np.float32)
+
+
+class Answer(NamedTuple):
+    values: Array
+    flags: Array
+
+
+class Evaluation(Protocol):
+    """The graphs over one set of arrays, at one precision and under one arithmetic."""
+
+    def answer(self, root: Ball, question: Question, got: Array | None) -> Answer: ...

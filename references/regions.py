@@ -1,0 +1,104 @@
+"""Cut a graph down to some positions along one axis of its result.
+
+It serves twice: to work through a large array in blocks, and to recompute at a higher precision
+only the elements that need it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.references.ball import (
+    Apply,
+    Ball,
+    Constant,
+    Input,
+    Ordering,
+    Reshape,
+    Scan,
+    Shape,
+    Sum,
+    Take,
+    View,
+    walk,
+)
+from conformance.references.formats import Array, DType
+
+
+def exact_dtype(node: Ball) -> DType | None:
+    """The dtype of a node that is a plain array, known without arithmetic; None for any other."""
+    match node:
+        case Input(dtype=dtype):
+            return dtype
+        case Constant(data=data):
+            return data.dtype
+        case Ordering(gives="ranks"):
+            return np.dtype(np.int64)
+        case Ordering() | View() | Reshape():
+            return exact_dtype(node.operands[0])
+    return None
+
+
+def work(root: Ball) -> int:
+    """The number of scalar steps that the graph takes."""
+    if "work" not in root.memo:
+        root.memo["work"] = sum(
+            max(node.size, node.operands[0].size) if isinstance(node, Sum) else node.size
+            for node in walk(root)
+            if isinstance(node, Apply | Sum | Scan) or node is root
+        )
+    return int(root.memo["work"])
+
+
+def _resized(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Region:
+    root: Ball
+    cuts: dict[Input, tuple[Ball, int]]  # new input -> the plain array and the axis that it is cut from
+    positions: Input  # for steps that must be computed whole and picked from
+
+    def bind(self, plain: Callable[[Ball], Array], chosen: slice | Array) -> dict[Ball, Array]:
+        arrays: dict[Ball, Array] = {
+            cut: plain(source)[(*[slice(None)] * axis, chosen)] for cut, (source, axis) in self.cuts.items()
+        }
+        arrays[self.positions] = np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
+        return arrays
+
+
+def region(root: Ball, axis: int, extent: int) -> Region:
+    """The graph for `extent` positions along an axis. Which positions is said when it is bound."""
+    cuts: dict[Input, tuple[Ball, int]] = {}
+    positions = Input((extent,), (), np.dtype(np.intp))
+    done: dict[tuple[Ball, int], Ball] = {}
+
+    def cut(node: Ball, axis: int) -> Ball:
+        if node.shape[axis] == 1:
+            return node
+        if (node, axis) not in done:
+            done[node, axis] = rebuild(node, axis, _resized(node.shape, axis, extent))
+        return done[node, axis]
+
+    def rebuild(node: Ball, axis: int, shape: Shape) -> Ball:
+        match node:
+            case View(sources=sources):
+                source = sources[axis]
+                return node.over(node.operands if source is None else [cut(node.operands[0], source)], shape)
+            case _ if (dtype := exact_dtype(node)) is not None:
+                piece = Input(shape, (), dtype)
+                cuts[piece] = node, axis
+                return piece
+            case Take(along=along) if axis in along:
+                return node.over([node.operands[0], *(cut(index, axis) for index in node.operands[1:])], shape)
+            case Apply() | Sum() | Take():
+                return node.over((cut(operand, axis) for operand in node.operands), shape)
+            case Scan(along=along) if axis not in along:
+                return node.over([cut(node.operands[0], axis)], shape)
+        return node.take({axis: positions.view([0 if each == axis else None for each in range(node.ndim)])})
+
+    return Region(cut(root, axis), cuts, positions)

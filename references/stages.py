@@ -1,0 +1,172 @@
+"""Split a graph into stages: single passes over an index space, which any back end can run.
+
+Elementwise steps join the pass that uses them, so they take no memory. A sum ends a pass.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from conformance.references import primitives
+from conformance.references.ball import Apply, Ball, Constant, Reshape, Scan, Shape, Sum, Take, View, walk
+from conformance.references.primitives import Primitive
+from conformance.references.regions import exact_dtype
+
+# For each axis of a node, the axis of the pass that it follows; None where it stays at zero.
+Placement = tuple[int | None, ...]
+
+# Up to this size a pass costs less to run than to start, so broadcast steps are simply repeated.
+SMALL_PASS = 2048
+
+
+class Load(NamedTuple):
+    source: Ball
+    placement: Placement
+    picks: tuple[tuple[int, int], ...] = ()  # (axis of the source, the step that gives its index)
+
+
+class Compute(NamedTuple):
+    primitive: Primitive
+    free_if_exact: bool
+    operands: tuple[int, ...]
+
+
+class Accumulate(NamedTuple):
+    """The running sum of an earlier step along the pass's `along` axes."""
+
+    operand: int
+
+
+Step = Load | Compute | Accumulate
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    shape: Shape
+    steps: tuple[Step, ...]  # the last one is the result
+    along: tuple[int, ...]  # axes that are walked in order, for a sum or a scan
+    reverse: bool
+    sums: bool  # the result is summed along those axes
+    jobs: dict[Any, Any] = field(default_factory=dict)  # a back end's own forms of this stage
+
+    @cached_property
+    def sources(self) -> list[Ball]:
+        return [step.source for step in self.steps if isinstance(step, Load)]
+
+
+def exact_steps(root: Ball) -> set[Ball]:
+    """Steps that cost nothing when their result is representable.
+
+    That matters on the way to a jump, where it tells tie rules apart. Elsewhere it would only hold
+    an implementation to the definition's own order of operations.
+    """
+    jumps = [node for node in walk(root) if isinstance(node, Apply) and node.primitive.jumps]
+    return set(walk(*jumps))
+
+
+def is_free_if_exact(node: Apply, before_jumps: set[Ball]) -> bool:
+    return node.primitive is primitives.STORED or (node.primitive.correctly_rounded and node in before_jumps)
+
+
+def is_rounded_on_load(node: Ball, limited: bool) -> bool:
+    """Whether an implementation may change a plain array just by reading it into its working format."""
+    dtype = exact_dtype(node)
+    if dtype is None or isinstance(node, Constant):
+        return False
+    return limited or (dtype.kind in "iu" and dtype.itemsize > 2)
+
+
+class Planner:
+    """The stages of one result, made on demand."""
+
+    def __init__(self, root: Ball, limited: bool) -> None:
+        self.root, self.limited = root, limited
+        self.before_jumps = exact_steps(root)
+        self._stages: dict[tuple[Ball, bool], Stage] = {}
+
+    def storing(self, node: Ball) -> Stage:
+        """The pass that computes every element of a node."""
+        return self._stage(node, isinstance(node, Sum))
+
+    def reading(self, node: Ball) -> Stage:
+        """An elementwise pass that ends on a node, for a verdict to follow."""
+        return self._stage(node, False)
+
+    @cached_property
+    def stored_elements(self) -> int:
+        """How many computed elements must be held in memory between passes."""
+        stored: set[Ball] = set()
+        pending = list(self.reading(self.root).sources)
+        while pending:
+            node = pending.pop()
+            if node not in stored and exact_dtype(node) is None:
+                stored.add(node)
+                pending += node.operands if isinstance(node, Reshape) else self.storing(node).sources
+        return sum(node.size for node in stored)
+
+    def _stage(self, node: Ball, sums: bool) -> Stage:
+        if (node, sums) not in self._stages:
+            self._stages[node, sums] = _Builder(self, node, sums).stage
+        return self._stages[node, sums]
+
+
+def planner(root: Ball, limited: bool) -> Planner:
+    if (Planner, limited) not in root.memo:
+        root.memo[Planner, limited] = Planner(root, limited)
+    plan: Planner = root.memo[Planner, limited]
+    return plan
+
+
+class _Builder:
+    def __init__(self, planner: Planner, target: Ball, sums: bool) -> None:
+        self.planner = planner
+        self.steps: list[Step] = []
+        self.placed: dict[tuple[Ball, Placement], int] = {}
+        self.sums = sums
+        self.order = (target.along, False) if sums and isinstance(target, Sum) else None
+        self.top = target.operands[0] if sums else target
+        self.place(self.top, tuple(range(self.top.ndim)))
+        along, reverse = self.order or ((), False)
+        self.stage = Stage(self.top.shape, tuple(self.steps), along, reverse, sums)
+
+    def add(self, step: Step) -> int:
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def place(self, node: Ball, placement: Placement) -> int:
+        placement = tuple(None if extent == 1 else axis for axis, extent in zip(placement, node.shape, strict=True))
+        if (node, placement) not in self.placed:
+            self.placed[node, placement] = self.emit(node, placement)
+        return self.placed[node, placement]
+
+    def emit(self, node: Ball, placement: Placement) -> int:
+        repeated = node.size != self.top.size
+        match node:
+            case View(sources=sources):
+                (operand,) = node.operands
+                moved = (placement[sources.index(a)] if a in sources else None for a in range(operand.ndim))
+                return self.place(operand, tuple(moved))
+            case Apply(primitive=primitive) if not repeated or self.top.size <= SMALL_PASS:
+                operands = tuple(self.place(operand, placement) for operand in node.operands)
+                return self.add(Compute(primitive, is_free_if_exact(node, self.planner.before_jumps), operands))
+            case Scan() if not repeated and not self.sums and self.claims_order(node, placement):
+                return self.add(Accumulate(self.place(node.operands[0], placement)))
+            case Take(along=along):
+                source, *indices = node.operands
+                picks = tuple((a, self.place(index, placement)) for a, index in zip(along, indices, strict=True))
+                kept = (None if a in along or source.shape[a] == 1 else p for a, p in enumerate(placement))
+                return self.load(Load(source, tuple(kept), picks))
+        return self.load(Load(node, placement))
+
+    def claims_order(self, scan: Scan, placement: Placement) -> bool:
+        along = tuple(axis for each in scan.along if (axis := placement[each]) is not None)
+        self.order = self.order or (along, scan.reverse)
+        return self.order == (along, scan.reverse)
+
+    def load(self, load: Load) -> int:
+        loaded = self.add(load)
+        if is_rounded_on_load(load.source, self.planner.limited):
+            return self.add(Compute(primitives.STORED, True, (loaded,)))
+        return loaded
