@@ -32,8 +32,14 @@ class _Sample(NamedTuple):
 
 
 def normalize(dialect: Dialect, call: Call) -> Binding:
+    axis = call.params.get("axis")
+    tensors = [
+        part for name in ("mean", "stddev") if name in call.operands for part in parts(call.operands[name])
+    ]
+    if axis is None and tensors and tensors[0].shape:  # the axes that they do not vary along
+        axis = tuple(each for each, extent in enumerate(tensors[0].shape) if extent == 1)
     samples = [
-        _Sample(position if call.container else None, x, resolve_axes(call.params.get("axis"), len(x.shape)))
+        _Sample(position if call.container else None, x, resolve_axes(axis, len(x.shape)))
         for position, x in enumerate(parts(call.operands["x"]))
     ]
     if not samples:
@@ -121,9 +127,7 @@ class _Writer(Formula):
             stddev = math.sqrt(stddev * stddev + eps) if stddev * stddev + eps >= 0 else math.nan
         for sample in group:
             d = sample.named("d")
-            # Zeros that still depend on d, so that there is a gradient.
-            zeros = f"{self.xp}.where({self.xp}.zeros_like({d}, dtype=bool), {d}, 0)"
-            self.let(sample.named("y"), f"{d} / {literal(stddev)}" if stddev else zeros)
+            self.let(sample.named("y"), f"{d} / {literal(stddev)}" if stddev else f"{d} * 0")
 
     def _divide_by(self, spread: str, group: list[_Sample], *, root: bool) -> None:
         eps = self.params["eps"]
@@ -137,7 +141,7 @@ class _Writer(Formula):
             self.let("s", f"{self.xp}.sqrt(s)")
         for sample in group:
             quotient = f"{sample.named('d')} / s"
-            self.let(sample.named("y"), f"{self.xp}.where(flat, 0, {quotient})" if guarded else quotient)
+            self.let(sample.named("y"), f"{quotient} * ~flat" if guarded else quotient)
 
     def finish(self, y: str, dtype: str) -> str:
         xp, scale, shift = self.xp, self.params["scale"], self.params["shift"]

@@ -1,0 +1,32 @@
+"""Whether an array operator is numerically right, and if not, why."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from conformance.api import assert_conforms, judge, reference
+    from conformance.errors import UsageError
+    from conformance.references.ball import Refused
+    from conformance.references.truth import Undecided
+    from conformance.verdicts import Verdict
+
+__all__ = ["Refused", "Undecided", "UsageError", "Verdict", "assert_conforms", "judge", "reference"]
+
+# Importing the package must cost nothing, so each name is fetched on first use.
+_HOMES = {
+    "Refused": "references.ball",
+    "Undecided": "references.truth",
+    "UsageError": "errors",
+    "Verdict": "verdicts",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

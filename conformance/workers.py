@@ -37,6 +37,7 @@ ADAPTERS: dict[str, Adapter] = {
 }
 
 _LAUNCHER = Path(wire.__file__).with_name("launch.py")
+TIMEOUT = 60.0
 _START_SECONDS = 300.0  # for imports, which a cold disk or a busy machine makes slow
 _MAX_DEATHS = 2  # in one run, because each costs a restart and perhaps a whole timeout
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -192,7 +193,7 @@ class Worker:
         library: str,
         *,
         python: str | os.PathLike[str] = sys.executable,
-        timeout: float = 60.0,
+        timeout: float = TIMEOUT,
         adapter_path: str | os.PathLike[str] | None = None,
     ) -> None:
         """`timeout` is in seconds for each value set. The file at `adapter_path` defines `ADAPTER`."""

@@ -40,8 +40,8 @@ class Arithmetic:
     sums: Format | None
     any_order: bool = False
     # "none": an unbounded exponent. "inputs": the same, but inputs are rounded to `steps` first.
-    # "range": steps overflow and underflow as their format does. "flush": subnormals become zero too.
-    limits: Literal["none", "inputs", "range", "flush"] = "none"
+    # Then, each adding to the last: steps "overflow"; they underflow ("range"); subnormals "flush" to zero.
+    limits: Literal["none", "inputs", "overflow", "range", "flush"] = "none"
     truncates: bool = False  # the final store rounds toward zero
     derivative: bool = False  # so a true value that is not finite means that there is none
 
@@ -67,15 +67,16 @@ class Arithmetic:
         return self._settings[result]
 
     def _range(self) -> tuple[float, float, float, float]:
-        steps = self.steps
-        if steps is None or self.limits == "none":
+        if self.steps is None or self.sums is None or self.limits == "none":
             return math.inf, 0.0, 0.0, 0.0
-        if self.limits == "inputs":
-            # A subnormal result may be rounded by the step before the store as well.
-            return math.inf, 0.0, 0.0, steps.smallest
-        if self.limits == "range":
-            return steps.largest, steps.smallest_normal, steps.smallest, 0.0
-        return steps.largest, steps.smallest_normal, steps.smallest_normal, steps.smallest_normal
+        narrowest = min(self.steps, self.sums, key=lambda each: (each.max_exponent, each.precision))
+        largest, normal, smallest = narrowest.largest, narrowest.smallest_normal, narrowest.smallest
+        return {
+            "inputs": (math.inf, 0.0, 0.0, smallest),  # a subnormal result may round before its store too
+            "overflow": (largest, 0.0, 0.0, 0.0),
+            "range": (largest, normal, smallest, 0.0),
+            "flush": (largest, normal, normal, normal),
+        }[self.limits]
 
 
 def _grid(dtype: DType) -> tuple[float, float, float, float]:

@@ -47,7 +47,9 @@ def _bound(width: Scalar) -> Scalar:
     return smaller(width, INF)
 
 
-def _carried(primitive: Primitive, local: Local, heads: Sequence[Scalar], widths: Sequence[Scalar], own: Scalar) -> Scalar:
+def _carried(
+    primitive: Primitive, local: Local, heads: Sequence[Scalar], widths: Sequence[Scalar], own: Scalar
+) -> Scalar:
     """The width of the result, given the widths of the operands and the step's own share."""
     ordinary = _bound(local.spread(*widths) + own)
     if local.special is False:

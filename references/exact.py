@@ -142,7 +142,10 @@ class _Cells(NamedTuple):
 def _each_distinct(compute: Callable[..., Any], *keys: Array) -> tuple[list[Any], Array]:
     keys = np.broadcast_arrays(*keys)
     positions: dict[tuple[int, ...], int] = {}
-    which = [positions.setdefault(key, len(positions)) for key in zip(*(k.ravel().tolist() for k in keys), strict=True)]
+    which = [
+        positions.setdefault(key, len(positions))
+        for key in zip(*(k.ravel().tolist() for k in keys), strict=True)
+    ]
     return [compute(*key) for key in positions], np.array(which, np.intp).reshape(keys[0].shape)
 
 
@@ -153,7 +156,9 @@ class ExactEvaluation:
         self.cells: dict[Ball, _Cells] = {}
 
     def _context(self, dtype: np.dtype[Any]) -> Context:
-        return Context(self.tier, Settings(*map(arf, self.arithmetic.settings(dtype))), self.arithmetic.limited)
+        return Context(
+            self.tier, Settings(*map(arf, self.arithmetic.settings(dtype))), self.arithmetic.limited
+        )
 
     def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
         context = self._context(question.dtype)
@@ -167,7 +172,9 @@ class ExactEvaluation:
                 given.which,
             )
             values = np.array([value for value, _ in answers], question.value_dtype)
-        return Answer(np.asarray(values[which]), np.asarray(np.array([f for _, f in answers], np.uint8)[which]))
+        return Answer(
+            np.asarray(values[which]), np.asarray(np.array([f for _, f in answers], np.uint8)[which])
+        )
 
     def _answer(self, context: Context, question: Question, cell: Cell, got: Wide) -> tuple[float, int]:
         if question.integer:
@@ -189,7 +196,9 @@ class ExactEvaluation:
         keys = array if is_integer else np.asarray(array, np.float64).view(np.int64)
 
         def read(key: int) -> Cell:
-            return Cell(self.tier.number(key if is_integer else np.int64(key).view(np.float64)), arf(0), arf(0))
+            return Cell(
+                self.tier.number(key if is_integer else np.int64(key).view(np.float64)), arf(0), arf(0)
+            )
 
         return _Cells(*_each_distinct(read, keys))
 
@@ -224,7 +233,9 @@ class ExactEvaluation:
             case Take(along=along):
                 index = list(np.indices(first.which.shape, sparse=True))
                 for axis, picks in zip(along, others, strict=True):
-                    index[axis] = np.array([float(cell.value.head) for cell in picks.distinct], np.intp)[picks.which]
+                    index[axis] = np.array([float(cell.value.head) for cell in picks.distinct], np.intp)[
+                        picks.which
+                    ]
                 return _Cells(first.distinct, first.which[tuple(index)])
             case Sum() | Scan():
                 return self._sum(node, first)
@@ -245,6 +256,10 @@ class ExactEvaluation:
             which = np.arange(len(totals)).reshape(node.shape)
         else:
             way = -1 if node.reverse else 1
-            totals = [t for row in rows.tolist() for t in list(accumulate(row[::way], add, initial=nothing))[1:][::way]]
+            totals = [
+                t
+                for row in rows.tolist()
+                for t in list(accumulate(row[::way], add, initial=nothing))[1:][::way]
+            ]
             which = np.moveaxis(np.arange(len(totals)).reshape(moved.shape), ends, node.along)
         return _Cells([self._kept(budgets.close_sum(self.context, total)) for total in totals], which)

@@ -1,5 +1,6 @@
 """Number formats as data."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -35,6 +36,10 @@ class Format:
     @property
     def smallest(self) -> float:
         return self.smallest_normal * 2 * self.unit
+
+    def gap(self, value: float) -> float:
+        """From a finite value to the next one that is farther from zero."""
+        return max(math.ldexp(self.unit, math.frexp(value)[1]), self.smallest) if value else self.smallest
 
 
 FLOAT64 = Format(precision=53, max_exponent=1023)

@@ -65,7 +65,7 @@ def backward(outputs: Sequence[Ball], cotangents: Sequence[Ball], inputs: Sequen
     for output, cotangent in zip(outputs, cotangents, strict=True):
         shares.setdefault(output, []).append(cotangent)
     for node in reversed(order):
-        if node not in shares or not node.operands or node in inputs:
+        if node not in shares or not node.operands or not node.size or node in inputs:
             continue
         cotangent = reduce(add, shares.pop(node))
         for position, operand in enumerate(node.operands):
@@ -84,9 +84,13 @@ def _share(node: Ball, position: int, cotangent: Ball) -> Ball | None:
             if rule is None:
                 return None
             share = rule(cotangent, node, *node.operands).broadcast_to(node.shape)
-            return share.sum(tuple(a for a in range(node.ndim) if operand.shape[a] != node.shape[a]), keepdims=True)
+            return share.sum(
+                tuple(a for a in range(node.ndim) if operand.shape[a] != node.shape[a]), keepdims=True
+            )
         case View(sources=sources):
-            total = cotangent.sum(tuple(a for a, source in enumerate(sources) if source is None), keepdims=True)
+            total = cotangent.sum(
+                tuple(a for a, source in enumerate(sources) if source is None), keepdims=True
+            )
             return total.view([sources.index(a) if a in sources else None for a in range(operand.ndim)])
         case Sum():
             return cotangent.broadcast_to(operand.shape)
@@ -129,5 +133,7 @@ def _unsort(node: Ordering, cotangent: Ball) -> Ball:
     for step, end in ((1, last), (-1, 0)):
         neighbour = node.take({axis: along_axis(np.clip(positions + step, 0, max(last, 0)), axis, x.ndim)})
         same = where(is_nan(node), is_nan(neighbour), node.equals(neighbour))
-        tied = where(along_axis((positions != end).astype(np.uint8), axis, x.ndim), where(same, 1, tied), tied)
+        tied = where(
+            along_axis((positions != end).astype(np.uint8), axis, x.ndim), where(same, 1, tied), tied
+        )
     return loosen(cotangent, where(tied, constant(math.inf), 0)).take({axis: ranks})

@@ -38,8 +38,12 @@ class Kernels:
         self._made: dict[tuple[Primitive | str, bool], Kernel] = {}
         cell, total = self.planes, self.total_planes
         self.add_term = self._kernel("add_term", (total, cell), total, self._add_term, accumulates=True)
-        self.merge = self._kernel("merge", (total, total), total, lambda a, b: budgets.merge(tier, a, b), accumulates=True)
-        self.close_sum = self._kernel("close_sum", (total,), cell, lambda a: budgets.close_sum(self.context, a))
+        self.merge = self._kernel(
+            "merge", (total, total), total, lambda a, b: budgets.merge(tier, a, b), accumulates=True
+        )
+        self.close_sum = self._kernel(
+            "close_sum", (total,), cell, lambda a: budgets.close_sum(self.context, a)
+        )
 
     def step(self, primitive: Primitive, free_if_exact: bool) -> Kernel:
         if (primitive, free_if_exact) not in self._made:
@@ -68,7 +72,10 @@ class Kernels:
     ) -> Kernel:
         def formula(*operands: Planes) -> Planes:
             result = compute(*map(self.cell, operands))
-            planes = {"head": self.tier.head(result.value), "tail": self.tier.tail(result.value)} | result._asdict()
+            planes = {
+                "head": self.tier.head(result.value),
+                "tail": self.tier.tail(result.value),
+            } | result._asdict()
             return {plane: planes[plane] for plane in writes}
 
         return Kernel(name, reads, formula, accumulates)

@@ -15,7 +15,7 @@ class Question(NamedTuple):
     """
     round:    the correctly rounded value
     compare:  the error of `got` in ulps
-    budget:   the error that is allowed, in ulps
+    budget:   how far from the true value an answer may be before it is stored
     """
 
     kind: Literal["round", "compare", "budget"]
@@ -29,8 +29,9 @@ class Question(NamedTuple):
     @property
     def value_dtype(self) -> DType:
         """Values of a 16-bit format are held in float32, exactly."""
-        is_wide = self.kind == "round" and (self.integer or self.dtype.itemsize == 8)
-        return self.dtype if is_wide else np.dtype(np.float32)
+        if self.kind == "round" and (self.integer or self.dtype.itemsize == 8):
+            return self.dtype
+        return np.dtype(np.float64 if self.kind == "budget" else np.float32)
 
 
 class Answer(NamedTuple):

@@ -94,7 +94,9 @@ def region(root: Ball, axis: int, extent: int) -> Region:
                 cuts[piece] = node, axis
                 return piece
             case Take(along=along) if axis in along:
-                return node.over([node.operands[0], *(cut(index, axis) for index in node.operands[1:])], shape)
+                return node.over(
+                    [node.operands[0], *(cut(index, axis) for index in node.operands[1:])], shape
+                )
             case Apply() | Sum() | Take():
                 return node.over((cut(operand, axis) for operand in node.operands), shape)
             case Scan(along=along) if axis not in along:

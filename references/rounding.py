@@ -119,7 +119,9 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     outside = negation(inside) & known & (sharp | far)
     inexact = outside | (certain & negation(same)) | (known & (excess > radius))
     nonzero = negation(nearest == 0) & negation(abs(head) < radius)
-    wrong_sign = (head == 0) & (answer == 0) & (radius == 0) & (tier.is_negative(cell.value) != tier.is_negative(got))
+    wrong_sign = (
+        (head == 0) & (answer == 0) & (radius == 0) & (tier.is_negative(cell.value) != tier.is_negative(got))
+    )
     conditions = {
         INEXACT: inexact,
         OUTSIDE: outside,
@@ -143,7 +145,6 @@ def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: boo
     if kind == "budget":
         allowed = allowance(context.settings, cell)
         sharp = (cell.radius == 0) | (cell.radius < allowed * RADIUS_SHARE)
-        ulps = where(is_finite(head), allowed / _gap(context.settings, head) + 0.5, allowed)
-        return ulps, where(sharp, 0.0, MAYBE_OUTSIDE)
+        return allowed, where(sharp, 0.0, MAYBE_OUTSIDE)
     value, certain = (head, is_certain_integer(context, cell)) if integer else nearest_float(context, cell)
     return value, where(certain, 0.0, MAYBE_INEXACT)

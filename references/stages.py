@@ -136,7 +136,9 @@ class _Builder:
         return len(self.steps) - 1
 
     def place(self, node: Ball, placement: Placement) -> int:
-        placement = tuple(None if extent == 1 else axis for axis, extent in zip(placement, node.shape, strict=True))
+        placement = tuple(
+            None if extent == 1 else axis for axis, extent in zip(placement, node.shape, strict=True)
+        )
         if (node, placement) not in self.placed:
             self.placed[node, placement] = self.emit(node, placement)
         return self.placed[node, placement]
@@ -150,12 +152,16 @@ class _Builder:
                 return self.place(operand, tuple(moved))
             case Apply(primitive=primitive) if not repeated or self.top.size <= SMALL_PASS:
                 operands = tuple(self.place(operand, placement) for operand in node.operands)
-                return self.add(Compute(primitive, is_free_if_exact(node, self.planner.before_jumps), operands))
+                return self.add(
+                    Compute(primitive, is_free_if_exact(node, self.planner.before_jumps), operands)
+                )
             case Scan() if not repeated and not self.sums and self.claims_order(node, placement):
                 return self.add(Accumulate(self.place(node.operands[0], placement)))
             case Take(along=along):
                 source, *indices = node.operands
-                picks = tuple((a, self.place(index, placement)) for a, index in zip(along, indices, strict=True))
+                picks = tuple(
+                    (a, self.place(index, placement)) for a, index in zip(along, indices, strict=True)
+                )
                 kept = (None if a in along or source.shape[a] == 1 else p for a, p in enumerate(placement))
                 return self.load(Load(source, tuple(kept), picks))
         return self.load(Load(node, placement))

@@ -101,17 +101,30 @@ class Truth:
         return values.astype(dtype, copy=False)
 
     def compare(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Comparison:
-        values, flags = self._ask(root, Question("compare", got.dtype, arithmetic), got, _first_level(arithmetic))
+        values, flags = self._ask(
+            root, Question("compare", got.dtype, arithmetic), got, _first_level(arithmetic)
+        )
         return Comparison(values, flags, _union(flags))
 
-    def at(self, root: Ball, index: tuple[int, ...], question: Question) -> Array | None:
+    def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
         """The answer for one element, or None if it is undecided."""
-        if isinstance(root, Reshape):
-            (inner,) = root.operands
-            return self.at(inner, tuple(map(int, np.unravel_index(np.ravel_multi_index(index, root.shape), inner.shape))), question)
-        truth, cut = self._within(root, [np.array([position]) for position in index])
-        values, flags = truth._ask(cut, question, None, _first_level(question.arithmetic))
+        values, flags = self._ask_at(root, element, question, None)
         return None if flags.any() else values.reshape(())
+
+    def is_outside(self, root: Ball, element: tuple[int, ...], got: Array, arithmetic: Arithmetic) -> bool:
+        flags = self._ask_at(
+            root, element, Question("compare", got.dtype, arithmetic), np.asarray(got[element])
+        ).flags
+        return bool(_union(flags) & OUTSIDE)
+
+    def _ask_at(self, root: Ball, element: tuple[int, ...], question: Question, got: Array | None) -> Answer:
+        if isinstance(root, Reshape):
+            flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
+            element = tuple(map(int, np.unravel_index(flat, root.shape)))
+        truth, cut = self._within(root, [np.array([position]) for position in element])
+        return truth._ask(
+            cut, question, None if got is None else got.reshape(cut.shape), _first_level(question.arithmetic)
+        )
 
     def _ask(self, root: Ball, question: Question, got: Array | None, level: int) -> Answer:
         if _SUBNORMAL + _SUBNORMAL == 0:
@@ -125,7 +138,9 @@ class Truth:
             return Answer(*(part.reshape(root.shape) for part in answer))
         return self._climb(root, question, got, level, [ARB_STEP_LIMIT], MAYBE_INEXACT | MAYBE_OUTSIDE)
 
-    def _climb(self, root: Ball, question: Question, got: Array | None, level: int, allowance: list[int], doubts: int) -> Answer:
+    def _climb(
+        self, root: Ball, question: Question, got: Array | None, level: int, allowance: list[int], doubts: int
+    ) -> Answer:
         answer = self._in_blocks(root, question, got, level)
         doubts &= _pending(_union(answer.flags))
         if not doubts or level + 1 == _LEVELS:
@@ -144,7 +159,9 @@ class Truth:
         for box in boxes:
             truth, cut = self._within(root, box)
             place = np.ix_(*box) if box else ...
-            finer = truth._climb(cut, question, None if got is None else got[place], level + 1, allowance, doubts)
+            finer = truth._climb(
+                cut, question, None if got is None else got[place], level + 1, allowance, doubts
+            )
             answer.values[place], answer.flags[place] = finer
         return answer
 
@@ -170,7 +187,9 @@ class Truth:
             chosen = slice(start, min(start + extent, root.shape[axis]))
             place = (*[slice(None)] * axis, chosen)
             truth, cut = self._cut(root, axis, chosen.stop - start, chosen)
-            answer.values[place], answer.flags[place] = truth._in_blocks(cut, question, None if got is None else got[place], level)
+            answer.values[place], answer.flags[place] = truth._in_blocks(
+                cut, question, None if got is None else got[place], level
+            )
         return answer
 
     @staticmethod

@@ -36,17 +36,15 @@ def summary(results: Results, report_path: Path) -> str:
     return "\n".join([*lines, _printable(f"Report: {report_path}")])
 
 
-def describe_finding(finding: Finding, folder: Path) -> str:
-    """One finding in full, ending with the command that replays it from the report in `folder`."""
+def describe_finding(finding: Finding, folder: Path | None = None) -> str:
+    """One finding in full. One from the report in `folder` ends with the command that replays it."""
     title = [finding.grade.upper(), finding.operator, finding.target, finding.dtype]
     if finding.gradient:
         title.append("gradient")
-    facts = [
-        *wording.witness_facts(finding),
-        *wording.cause_facts(finding),
-        ("seen", f"in {finding.count:,} of {wording.counted(finding.cases, 'case')}"),
-        ("replay", wording.replay_command(finding, folder)),
-    ]
+    facts = [*wording.witness_facts(finding), *wording.cause_facts(finding)]
+    if folder:
+        facts.append(("seen", f"in {finding.count:,} of {wording.counted(finding.cases, 'case')}"))
+        facts.append(("replay", wording.replay_command(finding, folder)))
     width = max(len(label) for label, _ in facts)
     lines = ["  ".join(title)]
     for label, text in facts:

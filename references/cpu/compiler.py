@@ -97,7 +97,9 @@ def compute_address(kernel: Kernel) -> int:
     loop += [f"{name} = {_expression(*rest)}" for name, *rest in assignments(results.values(), names)]  # type: ignore[arg-type]
 
     def stores(target: str) -> list[str]:
-        return [f"{target} + {plane_offset(plane)}] = {spelling(term, names)}" for plane, term in results.items()]
+        return [
+            f"{target} + {plane_offset(plane)}] = {spelling(term, names)}" for plane, term in results.items()
+        ]
 
     body = [f"{name} = pointer({name}_, float64)" for name in ("out", "a", "b", "c", "settings")]
     used = " ".join(loop)
@@ -106,7 +108,11 @@ def compute_address(kernel: Kernel) -> int:
         copies = [f"out[row + i + {plane_offset(plane)}] = a[i + {plane_offset(plane)}]" for plane in results]
         body += ["for row in range(0, count, width):", "    lanes = min(width, count - row)"]
         body += ["    for i in range(lanes):", *(f"        {line}" for line in loop + stores("a[i"))]
-        body += ["    if out_:", "        for i in range(lanes):", *(f"            {line}" for line in copies)]
+        body += [
+            "    if out_:",
+            "        for i in range(lanes):",
+            *(f"            {line}" for line in copies),
+        ]
     else:
         body += ["for i in range(count):", *(f"    {line}" for line in loop + stores("out[i"))]
     return _compiled(kernel.name, "count, width, out_, a_, b_, c_, settings_", body)
@@ -145,7 +151,9 @@ def _write(dtype: DType) -> str:
         return "register[lane]"
     # Halved, because the head of the largest integers rounds up out of range.
     half = "int64(register[lane] / 4)"
-    return f"4 * {half} + int64(register[lane] - 4.0 * {half}) + int64(register[lane + {plane_offset('tail')}])"
+    return (
+        f"4 * {half} + int64(register[lane] - 4.0 * {half}) + int64(register[lane + {plane_offset('tail')}])"
+    )
 
 
 @cache
@@ -161,7 +169,11 @@ def mover_address(dtype: DType, *, loads: bool, has_tail: bool = False) -> int:
         return [f"element = {place}", *_read(dtype, has_tail)] if loads else [f"{place} = {_write(dtype)}"]
 
     def each_lane(header: str, place: str) -> list[str]:
-        return [header, "    for lane in range(start, min(start + run, count)):", *(f"        {line}" for line in move(place))]
+        return [
+            header,
+            "    for lane in range(start, min(start + run, count)):",
+            *(f"        {line}" for line in move(place)),
+        ]
 
     in_runs = [f"memory = pointer(memory_ + offsets[start], {element})"]
     in_runs += each_lane("if stride:", "memory[lane - start]") + each_lane("else:", "memory[0]")

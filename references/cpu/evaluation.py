@@ -45,7 +45,9 @@ def _allocation(dtype: DType, planes: tuple[str, ...], shape: Shape, pace: list[
     if len(planes) > 1:
         shape, pace = (len(planes), *shape), [max(pace, default=0) + 1, *pace]
     order = sorted(range(len(shape)), key=lambda axis: -pace[axis])
-    return _Allocation(dtype, planes, tuple(shape[a] for a in order), tuple(map(order.index, range(len(shape)))))
+    return _Allocation(
+        dtype, planes, tuple(shape[a] for a in order), tuple(map(order.index, range(len(shape))))
+    )
 
 
 def _buffer(array: Array, planes: tuple[str, ...] = ("head",)) -> Buffer:
@@ -102,9 +104,15 @@ class CompiledEvaluation:
             return _buffer(self.plain[node])
         planes = self.kernels.planes
         if isinstance(node, Reshape):
-            return _buffer(self._buffer(plan, node.operands[0]).array.reshape(len(planes), *node.shape), planes)
+            return _buffer(
+                self._buffer(plan, node.operands[0]).array.reshape(len(planes), *node.shape), planes
+            )
         targets = ((_FLOAT64, planes),)
-        if self.kernels.tier is FLOAT64_TIER and isinstance(node, Sum) and products.suits_blas(node, self.arithmetic):
+        if (
+            self.kernels.tier is FLOAT64_TIER
+            and isinstance(node, Sum)
+            and products.suits_blas(node, self.arithmetic)
+        ):
             totals = _buffer(products.totals(node, self.plain, self.arithmetic), products.PLANES)
             return self._run(plan.reading(node), [totals], self.kernels.close_sum, targets, self.settings)[0]
         stage = plan.storing(node)
@@ -129,10 +137,16 @@ class CompiledEvaluation:
         return results
 
     def _prepare(
-        self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: tuple[tuple[DType, tuple[str, ...]], ...]
+        self,
+        stage: Stage,
+        sources: list[Buffer],
+        last: Kernel | None,
+        targets: tuple[tuple[DType, tuple[str, ...]], ...],
     ) -> tuple[Job | None, list[_Allocation]]:
         pace = _pace(stage, sources)
-        shape = tuple(1 if stage.sums and a in stage.along else extent for a, extent in enumerate(stage.shape))
+        shape = tuple(
+            1 if stage.sums and a in stage.along else extent for a, extent in enumerate(stage.shape)
+        )
         allocations = [_allocation(dtype, planes, shape, pace) for dtype, planes in targets]
         if 0 in shape:
             return None, allocations

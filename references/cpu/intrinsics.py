@@ -15,7 +15,9 @@ _EXPONENT_BITS = 0x7FF << 52
 
 def _llvm(name: str, arity: int) -> tuple[Any, Callable[..., Any]]:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = builder.module.declare_intrinsic(f"llvm.{name}", [_DOUBLE], ir.FunctionType(_DOUBLE, [_DOUBLE] * arity))
+        function = builder.module.declare_intrinsic(
+            f"llvm.{name}", [_DOUBLE], ir.FunctionType(_DOUBLE, [_DOUBLE] * arity)
+        )
         return builder.call(function, arguments)
 
     return types.float64(*[types.float64] * arity), generate
@@ -38,7 +40,9 @@ def _where(typing: Any, condition: Any, a: Any, b: Any) -> Any:
 
 def _binade(typing: Any, x: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.and_(builder.bitcast(arguments[0], _WORD), _WORD(_EXPONENT_BITS)), _DOUBLE)
+        return builder.bitcast(
+            builder.and_(builder.bitcast(arguments[0], _WORD), _WORD(_EXPONENT_BITS)), _DOUBLE
+        )
 
     return types.float64(types.float64), generate
 

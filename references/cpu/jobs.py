@@ -103,11 +103,19 @@ class _Encoder:
     def accumulate(self, term: int, *, running: bool) -> int:
         total = self.fresh()
         totals = self.fresh() if running else total
-        self.line(code.ACCUMULATE, compiler.compute_address(self.kernels.add_term), totals, total, term, running)
+        self.line(
+            code.ACCUMULATE, compiler.compute_address(self.kernels.add_term), totals, total, term, running
+        )
         return totals
 
     def move(
-        self, kind: int, register: int, buffer: int, layout: Layout, placement: Placement, picks: Sequence[tuple[int, int]] = ()
+        self,
+        kind: int,
+        register: int,
+        buffer: int,
+        layout: Layout,
+        placement: Placement,
+        picks: Sequence[tuple[int, int]] = (),
     ) -> None:
         plane_stride, *own = layout.strides if len(layout.planes) > 1 else (0, *layout.strides)
         strides = dict.fromkeys(self.along + self.kept, 0)
@@ -124,9 +132,20 @@ class _Encoder:
         table = compiler.widening_table(layout.dtype)
         for position, plane in enumerate(layout.planes):
             place, offset = register + compiler.plane_offset(plane), start + position * plane_stride
-            self.line(kind, mover, place, access, buffer, offset, 0 if table is None else table.ctypes.data, bool(picks))
+            self.line(
+                kind,
+                mover,
+                place,
+                access,
+                buffer,
+                offset,
+                0 if table is None else table.ctypes.data,
+                bool(picks),
+            )
 
-    def load(self, buffer: int, layout: Layout, placement: Placement, picks: Sequence[tuple[int, int]] = ()) -> int:
+    def load(
+        self, buffer: int, layout: Layout, placement: Placement, picks: Sequence[tuple[int, int]] = ()
+    ) -> int:
         register = self.fresh()  # its own, since it keeps its zeros and is refilled only when it moves
         self.move(code.LOAD, register, buffer, layout, placement, picks)
         return register
@@ -140,12 +159,16 @@ class _Encoder:
         for position, step in enumerate(steps):
             match step:
                 case Load(_, placement, picks):
-                    held.append(self.load(*next(buffers), placement, [(a, held[index]) for a, index in picks]))
+                    held.append(
+                        self.load(*next(buffers), placement, [(a, held[index]) for a, index in picks])
+                    )
                 case Compute(primitive, free_if_exact, operands):
                     kernel = self.kernels.step(primitive, free_if_exact)
                     held.append(self.compute(kernel, *(held[operand] for operand in operands)))
                 case Accumulate(operand):
-                    held.append(self.compute(self.kernels.close_sum, self.accumulate(held[operand], running=True)))
+                    held.append(
+                        self.compute(self.kernels.close_sum, self.accumulate(held[operand], running=True))
+                    )
             done = {each for each in uses[position] if last_use[each] == position}
             self.spare += [held[each] for each in sorted(done) if not isinstance(steps[each], Load)]
         return held[-1]
@@ -199,7 +222,17 @@ def encode(
     tile, width = encoder.tile()
     along, lines = len(encoder.along), len(encoder.lines)
     merge = compiler.compute_address(kernels.merge) if stage.sums else 0
-    header = [len(extents), along, len(encoder.accesses), body or lines, lines, encoder.registers, width, total, merge]
+    header = [
+        len(extents),
+        along,
+        len(encoder.accesses),
+        body or lines,
+        lines,
+        encoder.registers,
+        width,
+        total,
+        merge,
+    ]
     words = [*header, *extents, *tile, *(word for row in (*encoder.accesses, *encoder.lines) for word in row)]
     tiles = math.prod(-(-extent // side) for extent, side in zip(extents[along:], tile[along:], strict=True))
     parts = _PARTS if stage.sums and tiles < _PARTS else 1

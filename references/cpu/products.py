@@ -58,7 +58,10 @@ def totals(node: Sum, plain: PlainArrays, arithmetic: Arithmetic) -> Array:
     step = max(_CHUNK * count // max(left.size, right.size), 1)
     with np.errstate(all="ignore"):
         for start in range(0, count, step):
-            x, y = left[:, :, start : start + step].astype(np.float64), right[:, start : start + step].astype(np.float64)
+            x, y = (
+                left[:, :, start : start + step].astype(np.float64),
+                right[:, start : start + step].astype(np.float64),
+            )
             head += x @ y
             mass += np.abs(x, out=x) @ np.abs(y, out=y)
         # An infinite or NaN operand makes the radius unknown, which hands the element to the next tier.

@@ -106,5 +106,7 @@ def order(x: Array, axis: int, gives: str) -> Array:
     if x.size:
         _on_rows(_sort_rows, x, _rows(values))
         if gives == "ranks":
-            _on_rows(_rank_rows, x, _rows(moved.copy(order="C")), _rows(values), result.reshape(-1, x.shape[axis]))
+            _on_rows(
+                _rank_rows, x, _rows(moved.copy(order="C")), _rows(values), result.reshape(-1, x.shape[axis])
+            )
     return np.moveaxis(result, -1, axis)

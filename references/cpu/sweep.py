@@ -160,5 +160,9 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                         call(kernel, (count, 1, 0, place, address, tables + 8 * picked, job[at + 6]))
                     elif kind == STORE or loaded[line] != address:
                         offsets = tables + 8 * a * lanes
-                        call(kernel, (count, runs[2 * a], runs[2 * a + 1], place, address, offsets, job[at + 6]))
+                        call(
+                            kernel,
+                            (count, runs[2 * a], runs[2 * a + 1], place, address, offsets, job[at + 6]),
+                        )
                         loaded[line] = address if count == lanes else -1
+    memory[0] = 0.0  # Numba frees an array after its last use, and does not count uses of its address

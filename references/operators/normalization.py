@@ -30,18 +30,13 @@ Gain = Callable[[Ball, float], Ball]
 Statistic = Ball | float | Sequence[Ball] | None
 
 
-def _unless_zero(inverse: Callable[[Ball], Ball], x: Ball) -> Ball:
-    """Zero for zero. The inner choice keeps an infinity out of the gradient."""
-    zero = x.equals(0)
-    return where(zero, 0, inverse(where(zero, 1, x)))
-
-
-def _reciprocal(x: Ball) -> Ball:
-    return 1 / x
+def _unless_zero(x: Ball, inverse: Ball) -> Ball:
+    """Zero where x is zero. The result jumps there, and its gradient comes out as NaN."""
+    return where(x.equals(0), 0, inverse)
 
 
 def eps_inside_root(variance: Ball, eps: float) -> Ball:
-    return rsqrt(variance + eps) if eps else _unless_zero(rsqrt, variance)
+    return rsqrt(variance + eps)
 
 
 def eps_outside_root(variance: Ball, eps: float) -> Ball:
@@ -54,10 +49,6 @@ def eps_floors_stddev(variance: Ball, eps: float) -> Ball:
 
 def eps_floors_variance(variance: Ball, eps: float) -> Ball:
     return rsqrt(maximum(variance, eps))
-
-
-def unguarded(variance: Ball, eps: float) -> Ball:
-    return rsqrt(variance + eps)
 
 
 def estimated_rsqrt(variance: Ball, eps: float) -> Ball:
@@ -93,6 +84,7 @@ def normalize(
     dtype: str | None = None,
     _moments: Moments = two_pass,
     _gain: Gain = eps_inside_root,
+    _guards_zero: bool = True,
     _affine: Callable[[Ball, Operand, Ball, float], Ball] = centred,
     _ties: str = "away",
     _limit: Callable[[Ball, int, int], Ball] = saturated,
@@ -103,18 +95,22 @@ def normalize(
     def pooled(samples: list[Ball], mean: Operand | None, stddev: Operand | None) -> list[Ball]:
         axes = _reduced_axes(samples, axis, [each for each in (mean, stddev) if isinstance(each, Ball)])
         count = sum(sample.count(axes) for sample in samples)
+        guarded = _guards_zero and not eps
+        is_lone = count == 1 and mean is None
         if mean is None and len(samples) == 1:
             mean, squares = _moments(samples[0], axes)
         else:
             if mean is None:
                 mean = reduce(add, (sample.sum(axes, keepdims=True) for sample in samples)) / count
             squares = reduce(add, (square(sample - mean).sum(axes, keepdims=True) for sample in samples))
-        if stddev is None:
-            gain = _gain(per_degree(squares, count, ddof), eps) if count > ddof else as_ball(0)
-        elif eps:
-            gain = _gain(square(as_ball(stddev)), eps)
+        if stddev is None and count <= ddof:
+            gain = as_ball(0)
+        elif stddev is None and is_lone and guarded:
+            gain = squares  # zero, whatever the element is, so here there is a derivative
         else:
-            gain = _unless_zero(_reciprocal, as_ball(stddev))
+            spread = per_degree(squares, count, ddof) if stddev is None else as_ball(stddev)
+            gain = _gain(spread, eps) if stddev is None else _gain(square(spread), eps) if eps else 1 / spread
+            gain = _unless_zero(spread, gain) if guarded else gain
         return [stored(_affine(sample, mean, gain * scale, shift)) for sample in samples]
 
     def stored(y: Ball) -> Ball:
@@ -129,7 +125,9 @@ def normalize(
     if batch:
         results = pooled(samples, means[0], stddevs[0])
     else:
-        results = [pooled([sample], *given)[0] for sample, *given in zip(samples, means, stddevs, strict=True)]  # type: ignore[arg-type]
+        results = [
+            pooled([sample], *given)[0] for sample, *given in zip(samples, means, stddevs, strict=True)
+        ]  # type: ignore[arg-type]
     return results if isinstance(x, list) else results[0]
 
 
@@ -137,7 +135,9 @@ def _per_sample(name: str, given: Statistic, samples: list[Ball], batch: bool) -
     if not isinstance(given, Sequence):
         return [given] * len(samples)
     if batch or len(given) != len(samples):
-        raise ValueError(f"A list for {name} needs batch=False and one array for each of the {len(samples)} samples.")
+        raise ValueError(
+            f"A list for {name} needs batch=False and one array for each of the {len(samples)} samples."
+        )
     return list(given)
 
 
@@ -151,7 +151,11 @@ def _reduced_axes(samples: list[Ball], axis: Axes, statistics: list[Ball]) -> tu
     if axis is None and tensors:
         axis = tuple(each for each, extent in enumerate(tensors[0].shape) if extent == 1)
     axes = first.axes(axis)
-    kept = {(sample.ndim, *(n for each, n in enumerate(sample.shape) if each not in axes)) for sample in samples}
+    kept = {
+        (sample.ndim, *(n for each, n in enumerate(sample.shape) if each not in axes)) for sample in samples
+    }
     if len(kept) > 1:
-        raise ValueError(f"Samples of shapes {[each.shape for each in samples]} differ outside the axes {axes}.")
+        raise ValueError(
+            f"Samples of shapes {[each.shape for each in samples]} differ outside the axes {axes}."
+        )
     return axes

@@ -18,7 +18,9 @@ def _floored_root(squares: Ball, eps: float) -> Ball:
 
 
 def each_norm_floored(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
-    return (x * y).sum(axes, keepdims=True) / (_floored_root(squares(x), eps) * _floored_root(squares(y), eps))
+    return (x * y).sum(axes, keepdims=True) / (
+        _floored_root(squares(x), eps) * _floored_root(squares(y), eps)
+    )
 
 
 def normalised_first(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
@@ -32,7 +34,9 @@ def product_floored(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps:
 
 
 def squares_floored(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
-    return (x * y).sum(axes, keepdims=True) / (sqrt(maximum(squares(x), eps)) * sqrt(maximum(squares(y), eps)))
+    return (x * y).sum(axes, keepdims=True) / (
+        sqrt(maximum(squares(x), eps)) * sqrt(maximum(squares(y), eps))
+    )
 
 
 def eps_added(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
@@ -68,7 +72,9 @@ def cosine_similarity(
 
     def squares(operand: Ball) -> Ball:
         if _norms_count_copies:
-            operand = operand.broadcast_to(tuple(shape[a] if a in axes else n for a, n in enumerate(operand.shape)))
+            operand = operand.broadcast_to(
+                tuple(shape[a] if a in axes else n for a, n in enumerate(operand.shape))
+            )
         return square(operand).sum(axes, keepdims=True)
 
     cosine = _cosine(x, y, squares, axes, eps)

@@ -29,7 +29,11 @@ def sum(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
 
 
 def mean(
-    x: Ball, *, axis: Axes = None, keepdims: bool = False, _mean: Callable[[Ball, Axes, bool], Ball] = Ball.mean
+    x: Ball,
+    *,
+    axis: Axes = None,
+    keepdims: bool = False,
+    _mean: Callable[[Ball, Axes, bool], Ball] = Ball.mean,
 ) -> Ball:
     return _mean(x, axis, keepdims)
 

@@ -89,13 +89,19 @@ def slice(
     _edges: Callable[[Fraction, Fraction | None, Fraction, Snap], Window] = exact_edges,
 ) -> Ball:
     if None not in (start, rel_start) or [end, rel_end, shape, rel_shape].count(None) < 3:
-        raise ValueError("Give at most one of start and rel_start, and one of end, rel_end, shape and rel_shape.")
+        raise ValueError(
+            "Give at most one of start and rel_start, and one of end, rel_end, shape and rel_shape."
+        )
     windows = {}
-    given = _per_axis(x, axis, start=start, rel_start=rel_start, end=end, rel_end=rel_end, shape=shape, rel_shape=rel_shape)
+    given = _per_axis(
+        x, axis, start=start, rel_start=rel_start, end=end, rel_end=rel_end, shape=shape, rel_shape=rel_shape
+    )
     for each, values in given.items():
         length = x.shape[each]
         exact = {
-            name.removeprefix("rel_"): _float32(value) * length if name.startswith("rel_") else Fraction(value)
+            name.removeprefix("rel_"): _float32(value) * length
+            if name.startswith("rel_")
+            else Fraction(value)
             for name, value in values.items()
         }
         first, size = exact.get("start", Fraction(0)), exact.get("shape")
@@ -140,7 +146,9 @@ def _windowed(x: Ball, windows: dict[int, Window], policy: str, fill: float) -> 
             if policy == "error" or (not length and policy != "pad" and end > begin):
                 raise Refused(f"The window [{begin}, {end}) leaves axis {axis}, of length {length}.")
             if policy == "pad":
-                inside.append(along_axis(((positions >= 0) & (positions < length)).view(np.uint8), axis, x.ndim))
+                inside.append(
+                    along_axis(((positions >= 0) & (positions < length)).view(np.uint8), axis, x.ndim)
+                )
             positions = _EXTENSIONS.get(policy, _EXTENSIONS["wrap"])(positions, max(length, 1))
         indices[axis] = along_axis(positions, axis, x.ndim)
     window = x.take(indices)

@@ -1,0 +1,175 @@
+"""One call of an operator, with its arguments checked and brought to one form."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conformance.adapters.interop import to_numpy
+from conformance.declarations import Operator
+from conformance.errors import UsageError, unknown_name
+from conformance.references.formats import DTYPES, FORMATS, Array, DType
+
+Nested = Any  # an array, or tuples and lists of them
+
+
+def leaves(nested: Nested) -> Iterator[Any]:
+    if isinstance(nested, tuple | list):
+        for each in nested:
+            yield from leaves(each)
+    else:
+        yield nested
+
+
+def mapped(function: Callable[[Any], Any], nested: Nested) -> Nested:
+    if isinstance(nested, tuple | list):
+        return (list if isinstance(nested, list) else tuple)(mapped(function, each) for each in nested)
+    return function(nested)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    operator: Operator
+    arrays: Mapping[str, Array | list[Array]]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    cotangent: Nested = None
+
+    @property
+    def gradient(self) -> bool:
+        return self.cotangent is not None
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        return {**self.arrays, **self.params}
+
+    @cached_property
+    def wrt(self) -> tuple[str, ...]:
+        """The inputs that have gradients, in order."""
+        return tuple(
+            name
+            for name in self.operator.differentiable
+            if self.gradient and name in self.arrays and next(leaves(self.arrays[name])).dtype in FORMATS
+        )
+
+    @cached_property
+    def flat(self) -> list[Array]:
+        return list(leaves([*self.arrays.values(), self.cotangent if self.gradient else ()]))
+
+    @cached_property
+    def signature(self) -> str:
+        """Equal for calls that have the same graph."""
+        kinds = [isinstance(value, list) and len(value) for value in self.arrays.values()]
+        arrays = [(array.shape, array.dtype.char, array.itemsize) for array in self.flat]
+        return repr((self.operator.name, list(self.arrays), kinds, arrays, self.params))
+
+    @property
+    def size(self) -> int:
+        return sum(array.size for array in self.flat)
+
+    def __str__(self) -> str:
+        words = [name if name in self.operator.inputs else f"{name}={name}" for name in self.arrays]
+        words += [f"{name}={value!r}" for name, value in self.params.items()]
+        return f"{'gradient of ' * self.gradient}{self.operator.name}({', '.join(words)})"
+
+
+def dtype_named(given: Any) -> DType:
+    """From a name, or from the dtype of NumPy, PyTorch or JAX."""
+    name = (given if isinstance(given, str) else getattr(given, "__name__", str(given))).removeprefix(
+        "torch."
+    )
+    if name not in DTYPES:
+        raise unknown_name("dtype", name, DTYPES)
+    return DTYPES[name]
+
+
+def as_array(name: str, value: Any) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        raise UsageError(f"{name} is a masked array. Fill or compress it first: the mask would be ignored.")
+    try:
+        array = value if type(value) is np.ndarray else to_numpy(value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} is not an array: {error}") from None
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype not in FORMATS and array.dtype.kind not in "iu":
+        raise UsageError(
+            f"{name} has dtype {array.dtype}. The dtypes that can be judged are {', '.join(DTYPES)}."
+        )
+    return array
+
+
+def is_batch(value: Any) -> bool:
+    """A list of arrays, as opposed to an array written as a list of numbers."""
+    return isinstance(value, list | tuple) and bool(value) and all(getattr(each, "ndim", 0) for each in value)
+
+
+def parse_call(
+    operator: Operator, inputs: Sequence[Any], keywords: Mapping[str, Any], cotangent: Nested
+) -> Call:
+    if len(inputs) != len(operator.inputs):
+        raise UsageError(
+            f"{operator.name} takes {' and '.join(operator.inputs)} by position and the rest by name, "
+            f"but got {len(inputs)} by position."
+        )
+    given = dict(zip(operator.inputs, inputs, strict=True))
+    params = {}
+    for name, value in keywords.items():
+        if name not in operator.parameters:
+            raise unknown_name(f"parameter of {operator.name}", name, operator.parameters)
+        scalar_allowed = "Statistic" in operator.parameters[name].annotation
+        if (
+            name in operator.tensors
+            and value is not None
+            and not (scalar_allowed and isinstance(value, numbers.Real))
+        ):
+            given[name] = value
+        else:
+            params[name] = _parameter(operator, name, value)
+    for name, parameter in operator.parameters.items():
+        if parameter.default is parameter.empty and params.get(name) is None:
+            raise UsageError(f"{operator.name} needs the parameter {name}.")
+    arrays = {
+        name: [as_array(name, each) for each in value]
+        if operator.ragged and is_batch(value)
+        else as_array(name, value)
+        for name, value in given.items()
+    }
+    if cotangent is not None:
+        several = isinstance(cotangent, tuple | list) and all(hasattr(each, "ndim") for each in cotangent)
+        cotangent = (
+            [as_array("cotangent", each) for each in cotangent]
+            if several
+            else as_array("cotangent", cotangent)
+        )
+    call = Call(operator, arrays, params, cotangent)
+    if call.gradient and not call.wrt:
+        raise UsageError(f"{operator.name} has no gradient here, because its inputs are integers.")
+    return call
+
+
+def _parameter(operator: Operator, name: str, value: Any) -> Any:
+    """Plain Python values, checked against the definition's annotation."""
+    parameter = operator.parameters[name]
+    annotation = parameter.annotation
+    if value is None and (parameter.default is None or "None" in annotation or annotation == "Axes"):
+        return None
+    if name == "dtype":
+        return dtype_named(value).name
+    if name in operator.choices:
+        if value not in operator.choices[name]:
+            raise unknown_name(f"choice of {name}", str(value), operator.choices[name])
+        return value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    several = isinstance(value, tuple | list | range) and annotation in ("Axes", "PerAxis")
+    whole = annotation in ("Axes", "bool") or annotation.startswith("int")
+    for each in value if several else [value]:
+        if not isinstance(each, int if whole else int | float) or not (math.isfinite(each) or name == "fill"):
+            wanted = "True or False" if annotation == "bool" else "an integer" if whole else "a finite number"
+            raise UsageError(f"{name} must be {wanted}, not {each!r}.")
+    return tuple(value) if several else value

@@ -1,0 +1,60 @@
+"""`round`."""
+
+import numpy as np
+
+from conformance.catalogue import common
+from conformance.causes import Cause
+from conformance.declarations import Operator, Question, Variant
+from conformance.references.operators import decimals
+from conformance.signatures import ABSENT, Draw, Signature
+
+
+def roundings(draw: Draw) -> Signature:
+    places = draw.choice(ABSENT, 0, 1, 2, -1, -2, 5, *(() if draw.size in ("long", "huge") else (-7, 12, 40)))
+    return draw.signature({"x": draw.operand(draw.shape())}, decimals=places)
+
+
+RULES = common.rounding_variants("even")
+_ANSWERS = {variant.cause: variant.cause.name.replace("-", " ") for variant in RULES.values()}
+
+ROUND = Operator(
+    decimals.round,
+    roundings,
+    ("int8", "int32", "int64"),
+    variants=(
+        *RULES.values(),
+        Variant(
+            Cause(
+                "reciprocal-scaling",
+                "lossy",
+                "A division by a power of ten is done by its rounded reciprocal, which moves ties.",
+            ),
+            {"_divide": decimals.times_reciprocal},
+            when=lambda arguments: arguments.get("decimals"),
+        ),
+    ),
+    questions=(
+        Question(
+            "rounding",
+            "Where do ties go?",
+            {"x": common.floats(0.5, 1.5, 2.5, -0.5, -1.5, 0.75)},
+            "to even",
+            _ANSWERS,
+        ),
+        Question(
+            "rounding",
+            "And at two decimals?",
+            {"x": common.floats(0.125, 0.375, -0.125, -0.375, 0.129), "decimals": 2},
+            "to even",
+            _ANSWERS,
+        ),
+        Question(
+            "rounding",
+            "And for integers, to tens?",
+            {"x": np.int32([25, 35, -25, -35, 26]), "decimals": -1},
+            "to even",
+            _ANSWERS,
+        ),
+    ),
+    signed_zeros=True,
+)

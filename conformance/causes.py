@@ -1,0 +1,136 @@
+"""Why a result differs. These causes can meet any operator; the catalogue declares the rest."""
+
+from typing import NamedTuple
+
+from conformance.reports.model import GRADES
+
+
+class Cause(NamedTuple):
+    name: str
+    grade: str
+    explanation: str
+    remedy: str = ""
+
+    @property
+    def severity(self) -> int:
+        return GRADES.index(self.grade)
+
+
+SUMMATION_ORDER = Cause(
+    "summation-order",
+    "lossy",
+    "Terms are added one after another, so the error grows with the length of the sum.",
+    "Sum pairwise or in blocks, or accumulate in a wider dtype.",
+)
+STRIDED_SUMMATION = Cause(
+    "strided-summation",
+    "lossy",
+    "Along an axis that is not contiguous, terms are added one after another and the sum drifts.",
+    "Make the reduced axis contiguous, or accumulate in a wider dtype.",
+)
+OVERFLOW = Cause(
+    "intermediate-overflow",
+    "lossy",
+    "An intermediate of the plain formula overflows, although the result need not.",
+    "Scale the input down first, or compute in a wider dtype.",
+)
+UNDERFLOW = Cause(
+    "intermediate-underflow",
+    "lossy",
+    "An intermediate of the plain formula underflows and loses its digits.",
+    "Scale the input up first, or compute in a wider dtype.",
+)
+FLUSH = Cause(
+    "flushed-subnormals",
+    "lossy",
+    "Subnormal inputs and intermediates are treated as zero.",
+    "Scale the input up first, or compute in a wider dtype.",
+)
+ZERO_SIGN = Cause("sign-of-zero", "lossy", "A zero has the wrong sign.")
+NARROW_INTERMEDIATES = Cause(
+    "16-bit-intermediates",
+    "lossy",
+    "Each step is rounded to the 16-bit format, where float32 would round once at the end.",
+    "Convert to float32 first. If it is meant, declare it with intermediates=.",
+)
+NARROW_RANGE = Cause(
+    "narrow-intermediate-range",
+    "wrong",
+    "An intermediate is held in the narrow format, where it overflows or underflows.",
+    "Convert to a wider dtype first, and round once at the end.",
+)
+NARROW_ACCUMULATOR = Cause(
+    "narrow-accumulator",
+    "wrong",
+    "Partial sums are held in a narrow format, so small terms vanish and large totals overflow.",
+    "Accumulate in float32 or wider. If it is meant, declare it with accumulator=.",
+)
+NARROW_ARITHMETIC = Cause(
+    "narrow-arithmetic",
+    "wrong",
+    "The work is done in a narrower format than the result's.",
+    "Keep the intermediates in the result's dtype.",
+)
+TRUNCATING_STORE = Cause(
+    "truncating-store",
+    "wrong",
+    "The result is truncated toward zero when it is stored, instead of being rounded to nearest.",
+    "Round to nearest, ties to even, in the final conversion.",
+)
+WRONG_SHAPE = Cause("wrong-shape", "wrong", "The result has the wrong shape.")
+WRONG_DTYPE = Cause("wrong-dtype", "wrong", "The result has the wrong dtype.")
+ACCEPTS_REFUSED = Cause(
+    "accepts-refused-input",
+    "convention",
+    "Input that the definition refuses gets a result instead of an error.",
+    "Check for such input before the call.",
+)
+UNEXPLAINED = Cause(
+    "unexplained", "wrong", "The result is outside the budget, and no variant or rerun explains it."
+)
+UNDECIDED = Cause(
+    "beyond-limits",
+    "undecided",
+    "The reference needs more work beyond double-double than its limit allows.",
+    "Judge the input in smaller pieces.",
+)
+
+# What a controlled rerun can show.
+LAYOUT = Cause(
+    "depends-on-layout",
+    "wrong",
+    "The result is wrong for this memory layout and right for a contiguous copy.",
+    "Pass a contiguous copy.",
+)
+THREADS = Cause(
+    "depends-on-threads",
+    "wrong",
+    "The result is wrong on several threads and right on one.",
+    "Use one thread.",
+)
+MODE = Cause(
+    "depends-on-mode",
+    "wrong",
+    "The result is wrong in this mode and right in another.",
+    "Use the other mode.",
+)
+OWN_RANGE = Cause(
+    "own-intermediate-range",
+    "wrong",
+    "An intermediate that the plain formula does not have overflows or underflows.",
+    "Scale the input toward 1 first, or compute in a wider dtype.",
+)
+NON_FINITE = Cause(
+    "non-finite-input",
+    "wrong",
+    "A NaN or an infinity in the input reaches results that it should not, or the wrong way.",
+    "Mask such values before the call.",
+)
+
+
+def failure(status: str, message: str) -> Cause:
+    """A call that raised, crashed or hung."""
+    if status == "raised":
+        return Cause(f"raises-{message.partition(':')[0]}", "error", f"Valid input raises {message}")
+    what = "crashes the process" if status == "crashed" else "hangs"
+    return Cause(status, "error", f"Valid input {what}: {message}.")

@@ -1,0 +1,103 @@
+"""What each command does. Each returns its exit status."""
+
+from __future__ import annotations
+
+import json
+import signal
+from argparse import Namespace
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from conformance import lanes, runs, witnesses
+from conformance.catalogue import OPERATORS
+from conformance.errors import UsageError, unknown_name
+from conformance.findings import finding, harm
+from conformance.inquiry import Inquiry
+from conformance.profiles import PROFILES
+from conformance.reports.folder import check_writable, write_report
+from conformance.reports.model import PASSING
+from conformance.reports.terminal import describe_finding, summary
+from conformance.trials import OUR_CPU
+from conformance.workers import installed, known_targets, parse_targets
+
+INTERRUPTED = 130
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.profile not in PROFILES:
+        raise unknown_name("profile", arguments.profile, PROFILES)
+    out = Path(arguments.out)
+    check_writable(out)
+    selection = runs.Selection(
+        arguments.profile,
+        PROFILES[arguments.profile],
+        arguments.op,
+        arguments.target,
+        arguments.dtype,
+        arguments.seed,
+        arguments.jobs,
+        arguments.python,
+    )
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Judging", total=None)
+        results, files = runs.run(
+            selection, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+    # What was found must reach the disk, however often Ctrl-C is pressed.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        page = write_report(results, files, out)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    print(summary(results, page))
+    return INTERRUPTED if results.partial else 0
+
+
+def list_(arguments: Namespace) -> int:
+    operators = [
+        {
+            "name": each.name,
+            "inputs": list(each.inputs),
+            "parameters": list(each.parameters),
+            "dtypes": list(each.dtypes),
+            "variants": list(dict.fromkeys(variant.cause.name for variant in each.variants)),
+        }
+        for each in OPERATORS.values()
+    ]
+    targets = [{"name": target.name, "installed": installed(target)} for target in known_targets()]
+    if arguments.json:
+        print(json.dumps({"operators": operators, "targets": targets}, indent=1))
+        return 0
+    print("Operators")
+    for each in OPERATORS.values():
+        print(f"  {each.name}({', '.join([*each.inputs, *each.parameters])})")
+    print("Targets")
+    for target in known_targets():
+        print(f"  {target.name}{'' if installed(target) else '  (not installed)'}")
+    return 0
+
+
+def replay(arguments: Namespace) -> int:
+    stored = witnesses.load(Path(arguments.witness))
+    name = arguments.target or stored.target
+    status = 0
+    for subject in (
+        [OUR_CPU] if name == OUR_CPU.name else lanes.subjects(parse_targets([name]), arguments.python)
+    ):
+        trial = subject.trial(stored.sample)
+        trial.order_proof = stored.order_proof
+        if trial.outcome.status == "skipped":
+            raise UsageError(f"{subject.name} cannot run this witness: {trial.outcome.message}.")
+        found = Inquiry(subject, [trial], established=[stored.cause]).assess(trial)
+        if found.cause:
+            shown, _ = finding(subject, [], found, count=1, cases=1, worst=harm(found))
+            print(describe_finding(shown))
+        else:
+            print(f"{found.grade.upper()}  {stored.sample.call}  {subject.name}")
+        # A lossy witness counts as reproduced too, although its grade passes.
+        status |= found.grade not in PASSING or found.grade == stored.grade
+    return status

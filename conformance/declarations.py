@@ -1,0 +1,98 @@
+"""The records that the catalogue is made of."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from conformance.causes import Cause
+from conformance.references.ball import Ball
+from conformance.references.formats import FORMATS, Array, DType, promote
+from conformance.signatures import Draw, Signature
+
+# Arrays (as `Ball`s while tracing) and parameters by name. What the caller left out is absent.
+Arguments = Mapping[str, Any]
+Differentiate = Callable[[Callable[..., Any], Arguments, Sequence[Ball], tuple[str, ...]], Any]
+
+FLOATS = tuple(dtype.name for dtype in FORMATS)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """Another definition of an operator: the same one with some arguments or steps changed."""
+
+    cause: Cause
+    changes: Mapping[str, Any] | Callable[[Arguments], Mapping[str, Any]] = field(default_factory=dict)
+    when: Callable[[Arguments], object] = lambda arguments: True
+    dtype: Callable[[DType], DType] | None = None  # from the first input's dtype to the result's
+    differentiate: Differentiate | None = None  # replaces the reverse pass
+    only_gradient: bool = False
+    combines: bool = False  # it only reads the arguments differently, so any other variant may join it
+    singular: bool = False  # it chooses a value where the definition divides by zero
+    vague: bool = False  # it has the same true value and only a wider budget, which much else fits too
+
+
+class Bounds(NamedTuple):
+    """Where each element of a result must lie."""
+
+    low: Array | float
+    high: Array | float
+
+
+class Invariant(NamedTuple):
+    cause: Cause
+    bounds: Callable[[Arguments, Array], Bounds | None]
+
+
+class Question(NamedTuple):
+    """A row of the table of conventions, and the call that settles it."""
+
+    topic: str
+    text: str
+    arguments: Arguments
+    definition: str
+    answers: Mapping[Cause, str] = {}
+    gradient: bool = False
+
+
+def same_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
+    return promote(*dtypes)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    definition: Callable[..., Any]
+    cases: Callable[[Draw], Signature]
+    integers: tuple[str, ...] = ()  # the integer dtypes that cases use
+    dtype: Callable[[Sequence[DType], Arguments], DType] = same_dtype
+    variants: Sequence[Variant] = ()
+    invariants: Sequence[Invariant] = ()
+    questions: Sequence[Question] = ()
+    tensors: tuple[str, ...] = ()  # keyword parameters that may be arrays
+    differentiable: tuple[str, ...] = ("x",)
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    ragged: bool = False  # an input may be a list of samples
+    signed_zeros: bool = False  # the sign of a zero result is defined
+    rounds_to_integers: bool = False  # an integer result comes from floating-point work
+    mirror: Callable[[Arguments], tuple[Arguments, tuple[int, ...]] | None] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.definition.__name__
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return FLOATS + self.integers
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        every = inspect.signature(self.definition).parameters.values()
+        return tuple(each.name for each in every if each.kind is not each.KEYWORD_ONLY)
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        every = inspect.signature(self.definition).parameters.items()
+        return {name: each for name, each in every if name not in self.inputs and not name.startswith("_")}

@@ -1,0 +1,163 @@
+"""Hypothesis draws the structure of cases: shapes, axes, parameters, layouts and a seed.
+
+A seed does not pin Hypothesis's draws, which also depend on the modules that are loaded. So a run
+draws in a clean process: `python -m conformance.drawing`.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations
+from typing import Any, TypeVar
+
+import hypothesis
+from hypothesis import strategies as st
+
+from conformance.cases import Case
+from conformance.catalogue import operator_named
+from conformance.declarations import FLOATS, Operator
+from conformance.profiles import SIZES, Profile
+from conformance.recipes import RECIPES
+from conformance.references.ball import Shape
+from conformance.signatures import Draw, Signature
+
+T = TypeVar("T")
+
+_RECIPES_PER_CASE = {"long": 8, "huge": 3}
+_ARB_ELEMENTS = 200  # float64 cases beyond this size leave out extreme values, for the sake of time
+_OVERSAMPLING = 2
+
+
+@cache
+def _indices(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
+
+
+def signatures(
+    operator: Operator, size: str, profile: Profile, *, integer: bool = False, gradient: bool = False
+) -> st.SearchStrategy[Signature]:
+    @st.composite
+    def signature(draw: st.DrawFn) -> Signature:
+        return operator.cases(
+            Draw(lambda count: draw(_indices(count)), size, profile, integer=integer, gradient=gradient)
+        )
+
+    return signature()
+
+
+def _examples(strategy: st.SearchStrategy[T], count: int, seed: int) -> list[T]:
+    found: list[T] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategy)
+    def collect(example: T) -> None:
+        found.append(example)
+
+    collect()
+    return found
+
+
+def _shapes(signature: Signature) -> Iterator[Shape]:
+    for operand in signature.operands.values():
+        yield from operand.shapes if isinstance(operand.shapes, list) else [operand.shapes]
+
+
+def _traits(signature: Signature) -> set[Any]:
+    """What sets a signature apart, singly and in pairs."""
+    traits = {
+        f"{name}={value if name != 'axis' or not value else type(value)}"
+        for name, value in signature.params.items()
+    }
+    traits |= {f"no {name}" for name in ("axis", "ddof", "eps") if name not in signature.params}
+    shapes = list(_shapes(signature))
+    traits.add(f"{list(signature.operands)} in {len(shapes)} shapes, {len(set(shapes))} distinct")
+    shape, layout = shapes[0], next(iter(signature.operands.values())).layout
+    walked = [axis for axis in layout.order or range(len(shape)) if shape[axis] > 1]
+    is_inner = bool(walked) and shape[walked[-1]] == max(shape)
+    traits |= {
+        f"longest is innermost: {is_inner}",
+        f"step {layout.step}",
+        f"length {max(shape, default=0).bit_length() // 2}",
+    }
+    return {*traits, *combinations(sorted(traits), 2)}
+
+
+def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signature]:
+    """Take from the pool those that add most: traits new to this dtype first, then rare in any."""
+    traits = {id(signature): _traits(signature) for signature in pool}
+    seen: set[Any] = set()
+    chosen = []
+
+    def novelty(signature: Signature) -> float:
+        own = traits[id(signature)]
+        singles = sum(
+            (trait not in seen) + 2 / (1 + used[trait]) ** 2 for trait in own if isinstance(trait, str)
+        )
+        return singles / math.sqrt(len(own)) + len(own - seen) / len(own)
+
+    while pool and len(chosen) < count:
+        chosen.append(pool.pop(max(range(len(pool)), key=lambda position: novelty(pool[position]))))
+        seen |= traits[id(chosen[-1])]
+        used.update(traits[id(chosen[-1])])
+    return chosen
+
+
+def _recipes(dtype: str, size: str, signature: Signature, turn: int) -> tuple[str, ...]:
+    elements = sum(map(math.prod, _shapes(signature)))
+    names = [
+        name
+        for name, recipe in RECIPES.items()
+        if ("f" if dtype in FLOATS else "i") in recipe.kinds
+        and not (recipe.extreme and dtype == "float64" and elements > _ARB_ELEMENTS)
+    ]
+    if not elements:
+        return (names[0],)
+    if size not in _RECIPES_PER_CASE:
+        return tuple(names)
+    # Constant data drifts most in a long sum. The other recipes take turns.
+    names.remove("constant")
+    more = _RECIPES_PER_CASE[size] - 1
+    return "constant", *dict.fromkeys(names[(turn * more + step) % len(names)] for step in range(more))
+
+
+def draw_cases(operator: Operator, profile: Profile, seed: int) -> Iterator[Case]:
+    """The cases of every dtype and direction. Selecting among them does not change them."""
+    for dtypes, gradient in ((FLOATS, False), (FLOATS, True), (operator.integers, False)):
+        for size in SIZES:
+            count = getattr(profile, size)
+            count = count if dtypes is FLOATS else -(-count // 2)
+            if not count or not dtypes:
+                continue
+            stream = zlib.crc32(f"{seed} {operator.name} {dtypes} {gradient} {size}".encode())
+            strategy = signatures(operator, size, profile, integer=dtypes is not FLOATS, gradient=gradient)
+            pool = _examples(strategy, max(count * len(dtypes) * _OVERSAMPLING, 24), stream)
+            used: Counter[Any] = Counter()
+            for dtype in dtypes:
+                for turn, signature in enumerate(
+                    _varied(pool, count, used) or _varied(_examples(strategy, 24, stream), count, used)
+                ):
+                    own = zlib.crc32(f"{stream} {dtype} {turn}".encode())
+                    recipes = _recipes(dtype, size, signature, stream + turn)
+                    threads = 1 + own % 2 if size in _RECIPES_PER_CASE else 1
+                    yield Case(operator.name, dtype, gradient, *signature, recipes, own, threads)
+
+
+if __name__ == "__main__":
+    counts, run_seed, operator_names = json.loads(sys.argv[1])
+    for operator_name in operator_names:
+        for case in draw_cases(operator_named(operator_name), Profile(*counts), run_seed):
+            print(case.to_json())

@@ -1,0 +1,139 @@
+"""From the assessments that share a cause to one finding: its harm, witness and reproducer."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from conformance import witnesses
+from conformance.calls import leaves
+from conformance.cases import Sample
+from conformance.descriptions import Difference, array_text, difference, kinds_text, number
+from conformance.fits import Answer, Place
+from conformance.inquiry import Assessment, Inquiry
+from conformance.references.ball import Refused
+from conformance.reports.model import Finding, Witness
+from conformance.reproducers import reproducer
+from conformance.shrinking import shrink
+from conformance.trials import Subject, Trial
+
+_GRADE_WEIGHTS = {"wrong": 1.0, "error": 0.7, "convention": 0.75, "lossy": 0.5, "undecided": 0.1}
+_COMPOSED_WEIGHT = 0.3
+_INCONCLUSIVE_WEIGHT = 0.8
+_DECADES = 8  # a relative error of 1e-8 does next to no harm
+
+
+def _severity(assessment: Assessment) -> float:
+    """From 0 to 1, by the logarithm of the relative error."""
+    trial = assessment.trial
+    if trial.outcome.status != "returned":
+        return 1.0
+    if assessment.blemish and assessment.blemish.cause.name == "sign-of-zero":
+        return 0.1
+    error = trial.answer.relative_error(trial.answer.fit)
+    return max(1 + math.log10(max(error, 1e-300)) / _DECADES, 0.05)
+
+
+def harm(assessment: Assessment) -> float:
+    """How large the error is, times how ordinary the input that shows it."""
+    trial = assessment.trial
+    weight = _GRADE_WEIGHTS[assessment.grade] * (1 if assessment.conclusive else _INCONCLUSIVE_WEIGHT)
+    weight *= _COMPOSED_WEIGHT if trial.outcome.composed else 1
+    # An empty array is no one's ordinary input, whatever recipe it came from.
+    ordinariness = trial.sample.ordinariness if all(array.size for array in trial.sample.call.flat) else 0.2
+    return round(weight * ordinariness * _severity(assessment), 3)
+
+
+def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
+    """The smallest of the most harmful, made smaller while it keeps its cause and most of its size."""
+    harms = list(map(harm, assessments))
+    near_worst = [each for each, value in zip(assessments, harms, strict=True) if value >= 0.85 * max(harms)]
+    best = min(near_worst, key=lambda each: (each.trial.sample.call.size, -harm(each)))
+    if best.trial.outcome.status == "hung":  # each attempt would cost a whole timeout
+        return best
+    least = 0.9 * harm(best)
+
+    def still_shows(sample: Sample) -> bool:
+        nonlocal best
+        trial = inquiry.subject.trial(sample)
+        trial.order_proof = best.trial.order_proof
+        if trial.outcome.status == "skipped" or trial.outcome.composed != best.trial.outcome.composed:
+            return False
+        found = inquiry.assess(trial)
+        keeps = found.trial is trial and found.cause and best.cause and found.cause.name == best.cause.name
+        if not keeps or harm(found) < least:
+            return False
+        best = found
+        return True
+
+    if not best.trial.order_proof:  # other values would not be order-proof
+        shrink(best.trial.sample, still_shows)
+    return best
+
+
+def _difference(assessment: Assessment) -> Difference:
+    trial = assessment.trial
+    if trial.outcome.status == "returned":
+        return difference(trial.answer, assessment.blemish.place if assessment.blemish else None)
+    try:
+        true = difference(Answer(trial.reference, trial.reference.rounded()))
+    except Refused as refusal:
+        return Difference("", trial.outcome.message, f"an error: {refusal}")
+    return true._replace(got=trial.outcome.message, error="", place=None)
+
+
+def _as_peer(trial: Trial, place: Place | None) -> str:
+    if trial.outcome.status != "returned":
+        return trial.outcome.message
+    outputs = list(leaves(trial.outcome.output))
+    if place is None or trial.answer.fit.mismatch == "shape":
+        return kinds_text(outputs, [each.dtype for each in outputs])
+    return number(outputs[place.output][place.element], outputs[place.output].dtype)
+
+
+def finding(
+    subject: Subject, peers: Sequence[Subject], shown: Assessment, *, count: int, cases: int, worst: float
+) -> tuple[Finding, bytes]:
+    """The finding, and the file of its witness."""
+    trial, cause, found = shown.trial, shown.cause, _difference(shown)
+    assert cause is not None
+    call = trial.sample.call
+    dtype = call.flat[0].dtype.name
+    name = "-".join([call.operator.name, subject.name, dtype, *["gradient"] * call.gradient, cause.name])
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", name)
+    file, digest = witnesses.pack(
+        witnesses.Stored(trial.sample, subject.name, cause.grade, cause.name, trial.order_proof)
+    )
+    others = ((peer.name, peer.trials([trial.sample], [trial.reference])[0]) for peer in peers)
+    witness = Witness(
+        path=f"witnesses/{name}-{digest}.npz",
+        call=str(call) + (f" on {trial.sample.threads} threads" if trial.sample.threads > 1 else ""),
+        inputs={key: "; ".join(map(array_text, leaves(value))) for key, value in trial.sample.values.items()},
+        where=found.where,
+        got=found.got,
+        true=found.true,
+        error=found.error,
+        peers={
+            peer: _as_peer(other, found.place) for peer, other in others if other.outcome.status != "skipped"
+        },
+    )
+    return Finding(
+        id=name,
+        operator=call.operator.name,
+        target=subject.name,
+        dtype=dtype,
+        gradient=call.gradient,
+        grade=cause.grade,
+        cause=cause.name,
+        explanation=cause.explanation,
+        remedy=cause.remedy,
+        evidence=shown.evidence,
+        count=count,
+        cases=cases,
+        harm=worst,
+        composed=trial.outcome.composed,
+        expression=trial.outcome.expression,
+        witness=witness,
+        reproducer=reproducer(subject, shown, found),
+    ), file

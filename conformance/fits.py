@@ -1,0 +1,208 @@
+"""Hold an answer against one definition under one arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from conformance.calls import Call, Nested, leaves, mapped
+from conformance.errors import UsageError
+from conformance.graphs import Graph, Variants, graph_of
+from conformance.references import rounding
+from conformance.references.arithmetic import Arithmetic
+from conformance.references.ball import Refused
+from conformance.references.formats import FLOAT32, FORMATS, Array, Format
+from conformance.references.questions import Question
+from conformance.references.regions import work
+from conformance.references.truth import Comparison, Truth
+
+_LARGE = 2**18  # steps, from which memory and whole passes are worth saving
+_COUNT = np.dtype(np.float64)
+
+Mismatch = Literal["shape", "dtype", "refused", "invalid"]
+
+
+class Place(NamedTuple):
+    output: int
+    element: tuple[int, ...]
+
+
+class Reference:
+    """The truth about one call. Every answer to that call is held against the same one."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._truths: dict[Variants, tuple[Graph, Truth]] = {}
+
+    def truth(self, variants: Variants = ()) -> tuple[Graph, Truth]:
+        if variants not in self._truths:
+            graph = graph_of(self.call, variants)
+            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)))
+            for guard, reason in graph.guards:
+                if truth.rounded(guard, _COUNT):
+                    raise Refused(reason)
+            if self.call.size > _LARGE:
+                self._truths = {key: value for key, value in self._truths.items() if not key}
+            self._truths[variants] = graph, truth
+        return self._truths[variants]
+
+    def release(self) -> None:
+        """Drop what was computed, to save memory. It is computed again if asked for."""
+        self._truths.clear()
+
+    def tight(self) -> Arithmetic:
+        try:
+            return _tight(graph_of(self.call).working, self.call.gradient)
+        except Refused:
+            return _tight(None, self.call.gradient)
+
+    def rounded(self) -> Nested:
+        graph, truth = self.truth()
+        results = (
+            truth.rounded(output, dtype, narrow=graph.working == FLOAT32)
+            for output, dtype in zip(graph.outputs, graph.dtypes, strict=True)
+        )
+        return mapped(lambda _: next(results), graph.structure)
+
+    def ask(self, kind: Literal["round", "budget"], place: Place, arithmetic: Arithmetic) -> Array | None:
+        graph, truth = self.truth()
+        question = Question(kind, graph.dtypes[place.output], arithmetic)
+        return truth.at(graph.outputs[place.output], place.element, question)
+
+    def may_be_refused(self) -> bool:
+        """Whether rounding alone could make an honest implementation refuse the input."""
+        graph, truth = self.truth()
+        budgets = (truth.at(guard, (), Question("budget", _COUNT, self.tight())) for guard, _ in graph.guards)
+        return any(budget is None or budget > 0 for budget in budgets)
+
+
+@cache
+def _tight(working: Format | None, gradient: bool) -> Arithmetic:
+    return Arithmetic(working, working, derivative=gradient)
+
+
+@dataclass(frozen=True)
+class Fit:
+    flags: int = 0
+    mismatch: Mismatch | None = None
+    comparisons: tuple[Comparison | None, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not (self.mismatch or self.flags & (rounding.OUTSIDE | rounding.MAYBE_OUTSIDE))
+
+    @property
+    def exact(self) -> bool:
+        return self.passed and not self.flags & (rounding.INEXACT | rounding.MAYBE_INEXACT)
+
+    @property
+    def undecided(self) -> bool:
+        return bool(self.flags & rounding.MAYBE_OUTSIDE and not self.flags & rounding.OUTSIDE)
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether the budget is bounded, and would refuse an all-zero answer to a non-zero result."""
+        admits_zeros = self.flags & rounding.NONZERO and not self.flags & rounding.REJECTS_ZERO
+        return not (self.flags & rounding.UNBOUNDED or admits_zeros)
+
+    @cached_property
+    def ulps(self) -> float:
+        errors = (float(each.ulps.max(initial=0)) for each in self.comparisons if each)
+        return np.inf if self.mismatch else max(errors, default=0.0)
+
+    def worst(self, flag: int = 0) -> Place | None:
+        """The element with the largest error, among those that have the flag."""
+        found = []
+        for position, each in enumerate(self.comparisons):
+            if each and each.ulps.size and (each.union & flag or not flag):
+                ulps = np.where(each.flags & flag, each.ulps, np.float32(-1)) if flag else each.ulps
+                element = tuple(map(int, np.unravel_index(ulps.argmax(), ulps.shape)))
+                found.append((ulps[element], -position, Place(position, element)))
+        return max(found)[2] if found else None
+
+
+class Answer:
+    """What an implementation returned for a call. An entry of None is an output that it was not asked for."""
+
+    def __init__(self, reference: Reference, got: Nested, declared: Arithmetic | None = None) -> None:
+        self.reference, self.call = reference, reference.call
+        self.got: list[Array | None] = list(leaves(got))
+        self.tight = declared or reference.tight()
+        self._fits: dict[tuple[Variants, Arithmetic], Fit] = {}
+
+    @cached_property
+    def fit(self) -> Fit:
+        """Against the definition, within the tight budget."""
+        return self.compare((), self.tight)
+
+    def fits(self, variants: Variants, arithmetic: Arithmetic) -> Fit:
+        """Like `compare`, but remembered, and without the elements."""
+        if not variants and arithmetic == self.tight:
+            return self.fit
+        if (variants, arithmetic) not in self._fits:
+            fit = self.compare(variants, arithmetic, suspect=self._suspect)
+            self._fits[variants, arithmetic] = replace(fit, comparisons=())
+        return self._fits[variants, arithmetic]
+
+    @cached_property
+    def _suspect(self) -> Place | None:
+        return self.fit.worst(rounding.OUTSIDE) if self.call.size > _LARGE else None
+
+    def compare(self, variants: Variants, arithmetic: Arithmetic, suspect: Place | None = None) -> Fit:
+        """`suspect` is an element to try first, since one failure settles it."""
+        try:
+            graph, truth = self.reference.truth(variants)
+        except Refused:
+            return Fit(mismatch="refused")
+        except UsageError:
+            return Fit(mismatch="invalid")
+        if len(self.got) != len(graph.outputs):
+            return Fit(mismatch="shape")
+        given = [
+            (o, dtype, got)
+            for o, dtype, got in zip(graph.outputs, graph.dtypes, self.got, strict=True)
+            if got is not None
+        ]
+        if any(got.shape != output.shape for output, _, got in given):
+            return Fit(mismatch="shape")
+        if any(got.dtype != dtype for _, dtype, got in given):
+            return Fit(mismatch="dtype")
+        if graph.working != self.reference.tight().steps and arithmetic.steps == self.tight.steps:
+            arithmetic = replace(arithmetic, steps=graph.working, sums=graph.working)  # a variant's own dtype
+        if (
+            suspect
+            and (got := self.got[suspect.output]) is not None
+            and work(graph.outputs[suspect.output]) > _LARGE
+        ):
+            if truth.is_outside(graph.outputs[suspect.output], suspect.element, got, arithmetic):
+                return Fit(rounding.OUTSIDE)
+        comparisons = tuple(
+            None if got is None else truth.compare(output, got, arithmetic)
+            for output, got in zip(graph.outputs, self.got, strict=True)
+        )
+        flags = 0
+        for each in comparisons:
+            flags |= each.union if each else 0
+        return Fit(flags, None, comparisons)
+
+    def relative_error(self, fit: Fit) -> float:
+        """Roughly the largest error as a share of the largest value: from half an ulp up to 1."""
+        worst = float(bool(fit.mismatch))
+        for got, comparison in zip(self.got, fit.comparisons, strict=False):
+            if got is None or comparison is None or not got.size:
+                continue
+            stored = FORMATS.get(got.dtype)
+            with np.errstate(all="ignore"):
+                sizes = np.abs(got.astype(np.float64))
+                largest = sizes.max(where=np.isfinite(sizes), initial=0)
+                ulps = np.maximum(comparison.ulps, 0.5).astype(np.float64)
+                shares = np.minimum(ulps * stored.unit, 1) if stored else ulps / np.maximum(sizes, 1)
+                # Where the answer is far off, it says nothing about the size of the true value.
+                weights = np.where(
+                    (shares > 0.25) & ~(sizes > 0) | ~np.isfinite(sizes), 1, sizes / (largest or 1)
+                )
+            worst = max(worst, float((np.minimum(shares, 1) * weights).max()))
+        return worst

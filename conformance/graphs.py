@@ -1,0 +1,115 @@
+"""Trace a call, under some variants, into the graphs of its results."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformance.calls import Call, Nested, leaves, mapped
+from conformance.declarations import Arguments, Variant
+from conformance.errors import UsageError
+from conformance.references.ball import Ball, Guarded, Input, Refused
+from conformance.references.formats import FLOAT32, FORMATS, DType, Format
+from conformance.references.gradients import backward
+
+Variants = tuple[Variant, ...]
+
+_KEPT_GRAPHS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: list[Ball]  # one for each of `Call.flat`
+    structure: Nested  # of `Ball`s, as the operator returns them
+    outputs: list[Ball]
+    dtypes: list[DType]
+    working: Format | None  # what an honest implementation computes in; None for integers
+    guards: list[tuple[Ball, str]]
+
+
+def reverse_pass(
+    definition: Callable[..., Any], arguments: Arguments, cotangents: Sequence[Ball], wrt: tuple[str, ...]
+) -> Nested:
+    outputs = [_unguarded(output) for output in leaves(definition(**arguments))]
+    if isinstance(arguments[wrt[0]], Ball):
+        outputs = outputs[: len(cotangents)]  # later results, such as a sum of weights, may go without
+    if [each.shape for each in outputs] != [each.shape for each in cotangents]:
+        shapes = [", ".join(str(each.shape) for each in group) for group in (cotangents, outputs)]
+        raise ValueError(f"The cotangent has shape {shapes[0]}, but the result has shape {shapes[1]}.")
+    inputs = tuple(arguments[name] for name in wrt)
+    gradients = iter(backward(outputs, cotangents, list(leaves(inputs))))
+    return mapped(lambda _: next(gradients), inputs)
+
+
+def _unguarded(output: Ball) -> Ball:
+    return output.operands[0] if isinstance(output, Guarded) else output
+
+
+def _trace(call: Call, variants: Variants) -> Graph:
+    operator = call.operator
+    inputs: list[Ball] = [Input(array.shape, (), array.dtype) for array in call.flat]
+    unused = iter(inputs)
+    arguments = {name: mapped(lambda _: next(unused), value) for name, value in call.arrays.items()}
+    arguments |= call.params
+    dtypes = [
+        array.dtype
+        for name in operator.differentiable
+        if name in call.arrays
+        for array in leaves(call.arrays[name])
+    ]
+    dtype = operator.dtype(dtypes, call.params)
+    if "fill" in arguments and dtype not in FORMATS and not _holds(dtype, arguments["fill"]):
+        raise ValueError(f"fill={arguments['fill']} is not a value of {dtype}.")
+    differentiate = reverse_pass
+    for variant in variants:
+        arguments |= variant.changes(arguments) if callable(variant.changes) else variant.changes
+        differentiate = variant.differentiate or differentiate  # type: ignore[assignment]
+        dtype = variant.dtype(dtypes[0]) if variant.dtype else dtype
+    floats = [FORMATS[each] for each in (dtype, *dtypes) if each in FORMATS]
+    working = (
+        max([FLOAT32, *floats], key=lambda each: each.precision)
+        if floats or operator.rounds_to_integers
+        else None
+    )
+
+    structure = operator.definition(**arguments)
+    guards = [(each.operands[1], each.reason) for each in leaves(structure) if isinstance(each, Guarded)]
+    if call.gradient:
+        structure = differentiate(operator.definition, arguments, list(unused), call.wrt)
+        dtypes = [array.dtype for name in call.wrt for array in leaves(call.arrays[name])]
+    structure = mapped(_unguarded, structure)
+    outputs = list(leaves(structure))
+    return Graph(
+        inputs, structure, outputs, dtypes if call.gradient else [dtype] * len(outputs), working, guards
+    )
+
+
+def _holds(dtype: DType, value: float) -> bool:
+    limits = np.iinfo(dtype)
+    return bool(limits.min <= value <= limits.max and value == int(value))
+
+
+_graphs: OrderedDict[tuple[str, Variants], Graph | ValueError] = OrderedDict()
+
+
+def graph_of(call: Call, variants: Variants = ()) -> Graph:
+    """Raises `Refused` by the definition's own rules, and `UsageError` for arguments that make no sense."""
+    key = call.signature, variants
+    graph = _graphs.pop(key, None)
+    if graph is None:
+        try:
+            graph = _trace(call, variants)
+        except Refused as refusal:
+            graph = refusal
+        except ValueError as error:
+            graph = UsageError(f"{call.operator.name}: {error}")
+    _graphs[key] = graph
+    if len(_graphs) > _KEPT_GRAPHS:
+        _graphs.popitem(last=False)
+    if isinstance(graph, ValueError):
+        raise type(graph)(str(graph))
+    return graph

@@ -1,0 +1,134 @@
+"""Controlled reruns: change one thing about a call, and see whether the divergence goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from conformance import causes
+from conformance.calls import leaves, mapped
+from conformance.cases import Sample
+from conformance.causes import Cause
+from conformance.diagnosis import Diagnosis
+from conformance.graphs import Variants
+from conformance.references.formats import FORMATS, Array
+from conformance.signatures import Layout
+from conformance.trials import Subject, Trial
+
+NOT_MIRRORED = Cause(
+    "not-mirror-symmetric",
+    "lossy",
+    "The same window measured from the other end holds other elements, because ties round one way.",
+    "Give absolute positions where both directions must agree.",
+)
+
+
+def _with_values(sample: Sample, change: Callable[[Array], Array], *, cotangent: bool = False) -> Sample:
+    def changed(array: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(change(array)) if array.dtype in FORMATS else array
+
+    call = sample.call
+    arrays = {name: mapped(changed, value) for name, value in call.arrays.items()}
+    return sample.with_arrays(
+        arrays, cotangent=mapped(changed, call.cotangent) if cotangent and call.gradient else call.cotangent
+    )
+
+
+def passes_when_contiguous(subject: Subject, trial: Trial) -> bool:
+    layouts = {}
+    for name, value in trial.sample.call.arrays.items():
+        if isinstance(value, np.ndarray) and value.ndim:
+            longest = value.shape.index(max(value.shape))
+            if value.strides[longest] != value.itemsize:
+                layouts[name] = Layout((*(axis for axis in range(value.ndim) if axis != longest), longest))
+    if not layouts:
+        return False
+    rerun = subject.trials([trial.sample.relaid(layouts)])[0]
+    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+
+
+def passes_in_float32(subject: Subject, trial: Trial, variants: Variants) -> bool:
+    """Under the same conventions, and with every excuse that float32 has."""
+    sample = _with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
+    rerun = subject.trial(sample)
+    return rerun.outcome.status == "returned" and bool(
+        Diagnosis(rerun.answer, order_proof=trial.order_proof).excuse(variants)
+    )
+
+
+def _moderate(array: Array) -> Array:
+    """The same digits, with exponents an eighth as far from zero."""
+    digits, exponents = np.frexp(array.astype(np.float64))
+    return np.ldexp(digits, exponents // 8).astype(array.dtype)
+
+
+def _is_extreme(array: Array) -> bool:
+    stored = FORMATS.get(array.dtype)
+    return bool(stored and (np.abs(np.frexp(array.astype(np.float64))[1]) > stored.max_exponent // 4).any())
+
+
+def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sample, Cause, str]]:
+    arrays = list(leaves(list(sample.call.arrays.values())))
+    if not all(array.flags.c_contiguous for array in arrays):
+        yield subject, sample.relaid({}), causes.LAYOUT, "on a contiguous copy"
+    if sample.threads > 1:
+        yield subject, replace(sample, threads=1), causes.THREADS, "on one thread"
+    if not all(np.isfinite(array).all() for array in arrays):
+        finite = _with_values(sample, lambda array: np.where(np.isfinite(array), array, array.dtype.type(1)))
+        yield subject, finite, causes.NON_FINITE, "with ones for the NaNs and infinities"
+    if any(map(_is_extreme, arrays)):
+        yield (
+            subject,
+            _with_values(sample, _moderate),
+            causes.OWN_RANGE,
+            "on the same digits with moderate exponents",
+        )
+    for other in subject.other_modes:
+        yield other, sample, causes.MODE, f"as {other.name}"
+
+
+def isolate(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
+    """The first change that makes the call pass, and the evidence in words."""
+    for runner, sample, cause, how in _experiments(subject, trial.sample):
+        rerun = runner.trial(sample)
+        if rerun.outcome.status == "returned":
+            excuse = (
+                None
+                if rerun.answer.fit.passed
+                else Diagnosis(rerun.answer, order_proof=trial.order_proof).excuse()
+            )
+            fit = excuse.fit if excuse else rerun.answer.fit
+            if fit.passed and fit.conclusive:
+                return cause, f"The call passes {how}."
+    return None
+
+
+def mirror_asymmetry(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
+    """Only for a library's own operator: a composed one takes its window from the adapter."""
+    call = trial.sample.call
+    mirror = call.operator.mirror
+    if (
+        not mirror
+        or call.gradient
+        or trial.outcome.composed
+        or subject.is_reference
+        or not (found := mirror(call.arguments))
+    ):
+        return None
+    changes, axes = found
+    flipped = trial.sample.with_arrays(
+        {"x": np.flip(call.arrays["x"], axes)}, params={**call.params, **changes}
+    )
+    outcome = subject.trial(flipped).outcome
+    if outcome.status != "returned":
+        return None
+    own, mirrored = np.asarray(trial.outcome.output), np.flip(np.asarray(outcome.output), axes)
+    if own.shape == mirrored.shape and own.tobytes() == mirrored.tobytes():
+        return None
+    return (
+        NOT_MIRRORED,
+        f"On the flipped array, the window {dict(changes)} gives shape {mirrored.shape}, and other elements.",
+    )

@@ -1,0 +1,80 @@
+"""The verdict on one answer, with nothing to rerun."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from conformance import causes
+from conformance.causes import Cause
+from conformance.diagnosis import (
+    Diagnosis,
+    blemish,
+    default_cause,
+    is_contestable,
+    loosest,
+    singular_convention,
+)
+from conformance.fits import Answer, Place
+from conformance.reports.model import PASSING
+
+
+@dataclass(frozen=True)
+class Verdict:
+    grade: str
+    cause: str | None  # a short name; None when there is nothing to explain
+    ulps: float  # the largest error, in units of the last place of the true value
+    passed: bool
+    conclusive: bool  # False if the budget is unbounded, or would admit an all-zero answer
+    explanation: str = ""
+    remedy: str = ""
+    likely: bool = False  # the cause fits, but only a rerun could confirm it
+    place: Place | None = field(default=None, repr=False)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
+    fit = answer.fit
+
+    def verdict(
+        cause: Cause, conclusive: bool = True, likely: bool = False, place: Place | None = None
+    ) -> Verdict:
+        passed = cause.grade in PASSING and not (strict and cause.grade == "lossy")
+        return Verdict(
+            cause.grade,
+            cause.name or None,
+            fit.ulps,
+            passed,
+            conclusive,
+            cause.explanation,
+            cause.remedy,
+            likely,
+            place,
+        )
+
+    if fit.passed:
+        if found := blemish(answer):
+            return verdict(found.cause, fit.conclusive, place=found.place)
+        named = singular_convention(answer)
+        cause = named.cause if named else Cause("", "", "")
+        return verdict(cause._replace(grade="exact" if fit.exact else "accurate"), fit.conclusive)
+    if fit.undecided:
+        return verdict(causes.UNDECIDED, conclusive=False)
+
+    diagnosis = Diagnosis(answer)
+    if excuse := diagnosis.excuse():
+        rivals = filter(diagnosis.is_convincing, diagnosis.rivals()) if is_contestable(excuse) else iter(())
+        rival = next(rivals, None)
+        return verdict(rival.cause) if rival else verdict(excuse.cause, excuse.fit.conclusive)
+    if answer.fits((), loosest(answer.tight)).undecided:
+        return verdict(causes.UNDECIDED, conclusive=False)
+    guess = None
+    for fault in diagnosis.faults():
+        if not fault.tentative:
+            # Only a rerun in float32 can show that 16-bit intermediates are all that is amiss.
+            cause = fault.cause._replace(grade="wrong") if fault.cause.grade in PASSING else fault.cause
+            return verdict(cause, likely=fault.is_narrow)
+        if fault.variants and fault.variants[-1].vague:
+            guess = guess or fault
+    return verdict(guess.cause, likely=True) if guess else verdict(default_cause(fit))
