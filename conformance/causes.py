@@ -68,7 +68,7 @@ NARROW_ACCUMULATOR = Cause(
 NARROW_ARITHMETIC = Cause(
     "narrow-arithmetic",
     "wrong",
-    "The work is done in a narrower format than the result's.",
+    "The work is done in a floating-point format with fewer digits than the result has.",
     "Keep the intermediates in the result's dtype.",
 )
 TRUNCATING_STORE = Cause(

@@ -70,7 +70,10 @@ def difference(answer: Answer, place: Place | None = None) -> Difference:
     assert got_array is not None and comparison is not None
     value, budget = (reference.ask(kind, place, answer.tight) for kind in ("round", "budget"))
     allowed, dtype = np.inf if budget is None else float(budget), got_array.dtype
-    got, true = number(got_array[place.element], dtype), "undecided" if value is None else number(value, dtype)
+    got, true = (
+        number(got_array[place.element], dtype),
+        "undecided" if value is None else number(value, dtype),
+    )
     error = ""
     if value is not None and np.isfinite(value) and np.isfinite(got_array[place.element]):
         ulps = float(comparison.ulps[place.element])
@@ -78,7 +81,15 @@ def difference(answer: Answer, place: Place | None = None) -> Difference:
             error = f"{ulps:.3g} ulp; {allowed / FORMATS[dtype].gap(float(value)) + 0.5:.3g} allowed"
         else:
             error = f"{abs(got_array[place.element].item() - value.item()):.3g}; {allowed:.3g} allowed"
-    return Difference(place_text(answer, place), got, true, error.replace("inf allowed", "no bound here"), place, value, allowed)
+    return Difference(
+        place_text(answer, place),
+        got,
+        true,
+        error.replace("inf allowed", "no bound here"),
+        place,
+        value,
+        allowed,
+    )
 
 
 def place_text(answer: Answer, place: Place) -> str:

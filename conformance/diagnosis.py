@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,12 +15,12 @@ from conformance.calls import Call
 from conformance.catalogue.common import ZERO_GRADIENT
 from conformance.causes import Cause
 from conformance.declarations import Variant
-from conformance.fits import Answer, Fit, Place
+from conformance.fits import Answer, Fit
 from conformance.graphs import Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Scan, Sum, walk
-from conformance.references.formats import FORMATS, Array
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format
 from conformance.reports.model import PASSING
 
 # A variant displaces an honest explanation only if chance would fit it so well this rarely.
@@ -33,24 +34,29 @@ class Explanation(NamedTuple):
     fit: Fit
     from_arithmetic: Cause | None = None
     tentative: bool = False  # it fits, but so would nearly any answer
+    in_storage: bool = True
 
     @property
     def cause(self) -> Cause:
         """The gravest of its parts."""
         parts = [*(variant.cause for variant in reversed(self.variants)), self.from_arithmetic]
+        if self.is_narrow and self.variants and self.variants[-1].cause.grade in PASSING:
+            del parts[0]  # a customary formula only sets the scene for the narrow arithmetic
         return max(filter(None, parts), key=lambda cause: cause.severity)
 
     @property
     def is_narrow(self) -> bool:
-        return self.from_arithmetic in _NARROW
-
-    @property
-    def grows_with_length(self) -> bool:
-        """Whether its budget could hide a real fault in a long sum."""
-        return self.arithmetic.any_order or bool(self.variants)
+        """Whether it says that 16-bit arrays are worked on in 16 bits, which a rerun in float32 can test."""
+        return self.in_storage and self.from_arithmetic in _NARROW
 
 
 _NARROW = (causes.NARROW_INTERMEDIATES, causes.NARROW_RANGE, causes.NARROW_ACCUMULATOR)
+
+
+def storage_format(answer: Answer) -> Format | None:
+    """The arrays' format, if it is narrower than the one that an honest implementation works in."""
+    formats = (FORMATS.get(array.dtype) for array in (*answer.call.flat, *answer.got) if array is not None)
+    return next((each for each in formats if each and each.precision < FLOAT32.precision), None)
 
 
 def applicable(call: Call) -> list[Variant]:
@@ -74,11 +80,11 @@ class Diagnosis:
         answer: Answer,
         *,
         order_proof: bool = False,
-        preference: Callable[[Variants], int] = lambda variants: 0,
+        preference: Mapping[Variants, int] | None = None,
     ) -> None:
         self.answer, self.tight, self.any_order = answer, answer.tight, not order_proof
         self.variants = applicable(answer.call)
-        self.preference = preference
+        self.preference = preference or {}
 
     def excuse(self, given: Variants = ()) -> Explanation | None:
         """An explanation by the limits of ordinary arithmetic, or by a customary formula."""
@@ -116,7 +122,7 @@ class Diagnosis:
             for other in [()] * alone + rest
             if self._compatible(group + other)
         ]
-        return sorted(chosen, key=lambda variants: (len(variants), -self.preference(variants)))
+        return sorted(chosen, key=lambda variants: (len(variants), -self.preference.get(variants, 0)))
 
     def _compatible(self, variants: Variants) -> bool:
         arguments = self.answer.call.arguments
@@ -138,22 +144,47 @@ class Diagnosis:
     def _proves_little(self, fit: Fit) -> bool:
         return bool(fit.flags & ~self.answer.fit.flags & rounding.UNBOUNDED) and not fit.exact
 
+    @property
+    def is_undecided(self) -> bool:
+        return self.answer.fit.undecided or self.answer.fits((), loosest(self.tight)).undecided
+
     def faults(self) -> Iterator[Explanation]:
         """Every explanation that does not pass, the most specific first."""
+        sharp, vague = self._failing(vague=False), self._failing(vague=True)
         yield from self.rivals()
-        readings = self._combinations(lambda variant: False, alone=True)
-        yield from self._under(replace(self.tight, truncates=True), causes.TRUNCATING_STORE, readings)
-        yield from self._loosely(self._failing(vague=False))
-        narrow = list(self._narrow_arithmetics())
-        vague = self._failing(vague=True)
-        for arithmetic, cause in narrow:
-            if cause in _NARROW:
-                yield from self._under(
-                    arithmetic, cause, self._combinations(lambda v: v.cause.grade in PASSING, alone=True)
-                )
+        yield from self.truncations()
+        yield from self._loosely(sharp)
+        in_storage = list(self._in_storage_format())
+        for arithmetic, cause in in_storage:
+            yield from self._under(arithmetic, cause, self._honest)
         yield from self._loosely(vague)
-        for arithmetic, cause in narrow:
-            yield from self._under(arithmetic, cause, vague if cause in _NARROW else readings)
+        for arithmetic, cause in in_storage:
+            for found in self._under(
+                arithmetic, cause, [each for each in vague + sharp if each not in self._honest]
+            ):
+                yield found._replace(tentative=self._proves_little(found.fit))
+        for arithmetic in self._in_other_formats():
+            yield from map(self._marked, self._under(arithmetic, causes.NARROW_ARITHMETIC, self._readings))
+
+    def truncations(self) -> Iterator[Explanation]:
+        if self.tight.steps:
+            yield from self._under(
+                replace(self.tight, truncates=True), causes.TRUNCATING_STORE, self._readings
+            )
+
+    @cached_property
+    def _readings(self) -> list[Variants]:
+        return self._combinations(lambda variant: False, alone=True)
+
+    @cached_property
+    def _honest(self) -> list[Variants]:
+        return self._combinations(lambda variant: variant.cause.grade in PASSING, alone=True)
+
+    def narrow_intermediates(self) -> Explanation | None:
+        """An explanation by 16-bit steps that stay in range, with no other convention."""
+        honest = [each for each in self._honest if all(variant.cause.grade in PASSING for variant in each)]
+        in_range = (pair for pair in self._in_storage_format() if pair[1] is causes.NARROW_INTERMEDIATES)
+        return next((found for pair in in_range for found in self._under(*pair, honest)), None)
 
     def _loosely(self, candidates: list[Variants]) -> Iterator[Explanation]:
         for found in filter(None, map(self._within_limits, candidates)):
@@ -162,54 +193,42 @@ class Diagnosis:
     def _under(
         self, arithmetic: Arithmetic, cause: Cause, candidates: list[Variants]
     ) -> Iterator[Explanation]:
-        if not self._stored or self.tight.steps is None:
-            return
         for variants in candidates:
             if (fit := self.answer.fits(variants, arithmetic)).passed:
-                # Arithmetic in another format leaves its mark: results with only that format's digits.
-                unmarked = cause is causes.NARROW_ARITHMETIC and not self._is_made_of(arithmetic)
-                summed = cause is causes.NARROW_ARITHMETIC and self._needs_sums(variants, arithmetic)
-                yield Explanation(
-                    variants, arithmetic, fit, causes.NARROW_ACCUMULATOR if summed else cause, unmarked
-                )
+                yield Explanation(variants, arithmetic, fit, cause)
 
-    def _needs_sums(self, variants: Variants, arithmetic: Arithmetic) -> bool:
-        return not self.answer.fits(
-            variants, replace(arithmetic, sums=self.tight.sums, any_order=False)
-        ).passed
-
-    @property
-    def _stored(self) -> list[Array]:
-        return [got for got in self.answer.got if got is not None and got.dtype in FORMATS]
-
-    def _is_made_of(self, arithmetic: Arithmetic) -> bool:
-        dtype = next(dtype for dtype, stored in FORMATS.items() if stored == arithmetic.steps)
-        with np.errstate(all="ignore"):
-            return all(
-                np.array_equal(got.astype(dtype).astype(got.dtype), got, equal_nan=True)
-                for got in self._stored
-            ) and any(np.any(np.isfinite(got) & (got != 0)) for got in self._stored)
-
-    def _narrow_arithmetics(self) -> Iterator[tuple[Arithmetic, Cause]]:
-        tight = self.tight
-        if tight.sums is None:
+    def _in_storage_format(self) -> Iterator[tuple[Arithmetic, Cause]]:
+        """Ways to work in the 16-bit format of the arrays, the mildest first."""
+        narrow, wide = storage_format(self.answer), self.tight.sums
+        if narrow is None or wide is None or narrow == wide:
             return
-        own = {
-            FORMATS[array.dtype]
-            for array in (*self.answer.call.flat, *self._stored)
-            if array.dtype in FORMATS
-        }
-        for narrow in (each for each in FORMATS.values() if each.precision < tight.sums.precision):
-            everywhere = replace(tight, steps=narrow, sums=narrow, any_order=True, limits="range")
-            if narrow in own and narrow.precision < 16:
-                yield replace(tight, steps=narrow, limits="inputs"), causes.NARROW_INTERMEDIATES
-                yield (
-                    replace(tight, steps=narrow, any_order=self.any_order, limits="range"),
-                    causes.NARROW_RANGE,
-                )
-                yield everywhere, causes.NARROW_ACCUMULATOR
-            elif all(narrow.precision < each.precision for each in own):
-                yield everywhere, causes.NARROW_ARITHMETIC
+        steps = replace(self.tight, steps=narrow, any_order=self.any_order)
+        yield replace(steps, limits="inputs"), causes.NARROW_INTERMEDIATES
+        if narrow.max_exponent < wide.max_exponent:
+            yield replace(steps, limits="range"), causes.NARROW_RANGE
+        else:  # whatever leaves this format's range would leave float32's too
+            yield replace(steps, limits="flush"), causes.NARROW_INTERMEDIATES
+        yield replace(steps, sums=narrow, any_order=True, limits="range"), causes.NARROW_ACCUMULATOR
+
+    def _in_other_formats(self) -> Iterator[Arithmetic]:
+        """Floating-point formats with fewer digits than the arrays have, the widest first."""
+        own = storage_format(self.answer) or self.tight.steps
+        for narrow in FORMATS.values():
+            if narrow.precision < own.precision if own else narrow.precision >= FLOAT32.precision:
+                yield replace(self.tight, steps=narrow, sums=narrow, any_order=True, limits="range")
+
+    def _marked(self, found: Explanation) -> Explanation:
+        """Work in a narrow format fits any small error, unless the results have only that format's digits."""
+        dtype = next(dtype for dtype, stored in FORMATS.items() if stored == found.arithmetic.steps)
+        results = [got for got in self.answer.got if got is not None]
+        with np.errstate(all="ignore"):
+            has_mark = any(np.any(np.isfinite(got) & (got != 0)) for got in results) and all(
+                np.array_equal(got.astype(dtype).astype(got.dtype), got, equal_nan=True) for got in results
+            )
+        wide_sums = replace(found.arithmetic, sums=self.tight.sums or FLOAT64, any_order=False)
+        if not self.answer.fits(found.variants, wide_sums).passed:
+            found = found._replace(from_arithmetic=causes.NARROW_ACCUMULATOR)
+        return found._replace(tentative=not has_mark, in_storage=False)
 
     def is_convincing(self, rival: Explanation) -> bool:
         """Whether a rival is so much nearer than the definition that rounding errors would not land there."""
@@ -228,7 +247,7 @@ class Diagnosis:
 
 def is_contestable(excuse: Explanation) -> bool:
     """Beyond a format's range results are zero or not finite, which many variants fit by accident."""
-    return excuse.from_arithmetic in (None, causes.SUMMATION_ORDER)
+    return bool(excuse.variants) or excuse.from_arithmetic is causes.SUMMATION_ORDER
 
 
 def default_cause(fit: Fit) -> Cause:
@@ -239,56 +258,3 @@ def default_cause(fit: Fit) -> Cause:
         "refused": causes.ACCEPTS_REFUSED,
     }
     return by_mismatch.get(fit.mismatch or "", causes.UNEXPLAINED)
-
-
-class Blemish(NamedTuple):
-    """Something worth reporting in an answer that is within its budget, and where the element should lie."""
-
-    cause: Cause
-    place: Place
-    bounds: tuple[float, float] | None = None  # None: exactly on the true value
-
-
-def blemish(answer: Answer) -> Blemish | None:
-    call, fit = answer.call, answer.fit
-    if call.operator.signed_zeros and not call.gradient and (place := fit.worst(rounding.ZERO_SIGN)):
-        return Blemish(causes.ZERO_SIGN, place)
-    if fit.exact or call.gradient or len(answer.got) != 1 or answer.got[0] is None:
-        return None
-    got = answer.got[0]
-    for invariant in call.operator.invariants:
-        with np.errstate(all="ignore"):
-            if (bounds := invariant.bounds(call.arguments, got)) is None:
-                continue
-            low, high = (np.broadcast_to(each, got.shape) for each in bounds)
-            broken = (got < low) | (got > high) | (np.isnan(got) & (low == high))
-        if (
-            fit.comparisons[0]
-            and (broken := broken & (fit.comparisons[0].flags & rounding.INEXACT != 0)).any()
-        ):
-            element = tuple(map(int, np.unravel_index(broken.argmax(), got.shape)))
-            return Blemish(invariant.cause, Place(0, element), (float(low[element]), float(high[element])))
-    return None
-
-
-def singular_convention(answer: Answer) -> Blemish | None:
-    """Where the budget has no bound nothing can fail, but a named convention may give those very values."""
-    if not answer.fit.flags & rounding.UNBOUNDED or answer.fit.exact:
-        return None
-    singular = rounding.UNBOUNDED | rounding.INEXACT
-    masks = [each and each.flags & singular == singular for each in answer.fit.comparisons]
-    places = [
-        Place(n, tuple(map(int, np.argwhere(mask)[0])))
-        for n, mask in enumerate(masks)
-        if mask is not None and mask.any()
-    ]
-    for variant in applicable(answer.call):
-        if places and variant.singular:
-            fit = answer.compare((variant,), answer.tight)
-            doubts = rounding.INEXACT | rounding.MAYBE_INEXACT
-            if fit.passed and not any(
-                each and (each.flags[mask] & doubts).any()
-                for each, mask in zip(fit.comparisons, masks, strict=True)
-            ):
-                return Blemish(variant.cause, places[0])
-    return None

@@ -16,7 +16,7 @@ from conformance.fits import Reference
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING, Answer, Convention, Coverage, Finding
-from conformance.trials import Subject, Trial
+from conformance.trials import Subject, Trial, references_for
 
 
 @dataclass
@@ -34,7 +34,7 @@ def prepared(cases: Sequence[Case]) -> list[tuple[list[Sample], list[Reference]]
             samples = list(case.samples())
         except Refused:  # a call with no result has no gradient
             continue
-        batches.append((samples, [Reference(sample.call) for sample in samples]))
+        batches.append((samples, references_for(samples)))
     return batches
 
 
@@ -43,8 +43,12 @@ def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
     for subject in subjects:
         trials = [trial for batch in batches for trial in subject.trials(*batch)]
         ran = [trial for trial in trials if trial.outcome.status != "skipped"]
-        inquiry = Inquiry(subject, ran)
-        assessments = list(map(inquiry.assess, ran))
+        # A library's own function and our composition are two implementations: neither speaks for the other.
+        inquiries = {
+            composed: Inquiry(subject, [trial for trial in ran if trial.outcome.composed == composed])
+            for composed in (False, True)
+        }
+        assessments = [inquiries[trial.outcome.composed].assess(trial) for trial in ran]
         harvest.coverage.append(
             Coverage(
                 first.operator,
@@ -71,7 +75,7 @@ def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
             found, file = finding(
                 subject,
                 peers,
-                shrunk(inquiry, native),
+                shrunk(inquiries[native[0].trial.outcome.composed], native),
                 count=len(group),
                 cases=len(ran),
                 worst=max(map(harm, native)),

@@ -17,7 +17,7 @@ from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT32, FORMATS, Array, Format
 from conformance.references.questions import Question
 from conformance.references.regions import work
-from conformance.references.truth import Comparison, Truth
+from conformance.references.truth import ARB_STEP_LIMIT, Comparison, Truth
 
 _LARGE = 2**18  # steps, from which memory and whole passes are worth saving
 _COUNT = np.dtype(np.float64)
@@ -33,14 +33,14 @@ class Place(NamedTuple):
 class Reference:
     """The truth about one call. Every answer to that call is held against the same one."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
+    def __init__(self, call: Call, patience: int = ARB_STEP_LIMIT) -> None:
+        self.call, self.patience = call, patience
         self._truths: dict[Variants, tuple[Graph, Truth]] = {}
 
     def truth(self, variants: Variants = ()) -> tuple[Graph, Truth]:
         if variants not in self._truths:
             graph = graph_of(self.call, variants)
-            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)))
+            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)), self.patience)
             for guard, reason in graph.guards:
                 if truth.rounded(guard, _COUNT):
                     raise Refused(reason)
@@ -48,10 +48,6 @@ class Reference:
                 self._truths = {key: value for key, value in self._truths.items() if not key}
             self._truths[variants] = graph, truth
         return self._truths[variants]
-
-    def release(self) -> None:
-        """Drop what was computed, to save memory. It is computed again if asked for."""
-        self._truths.clear()
 
     def tight(self) -> Arithmetic:
         try:

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from conformance import causes
+from conformance.blemishes import is_extreme
 from conformance.calls import leaves, mapped
 from conformance.cases import Sample
 from conformance.causes import Cause
 from conformance.diagnosis import Diagnosis
+from conformance.fits import Answer
 from conformance.graphs import Variants
 from conformance.references.formats import FORMATS, Array
 from conformance.signatures import Layout
@@ -50,24 +52,29 @@ def passes_when_contiguous(subject: Subject, trial: Trial) -> bool:
     return rerun.outcome.status == "returned" and rerun.answer.fit.passed
 
 
+def _in_float32(subject: Subject, trial: Trial) -> Answer | None:
+    if trial.in_float32 is None:
+        trial.in_float32 = subject.trial(
+            _with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
+        )
+    return trial.in_float32.answer if trial.in_float32.outcome.status == "returned" else None
+
+
 def passes_in_float32(subject: Subject, trial: Trial, variants: Variants) -> bool:
-    """Under the same conventions, and with every excuse that float32 has."""
-    sample = _with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
-    rerun = subject.trial(sample)
-    return rerun.outcome.status == "returned" and bool(
-        Diagnosis(rerun.answer, order_proof=trial.order_proof).excuse(variants)
-    )
+    """Under the same variants, and with every excuse that float32 has."""
+    answer = _in_float32(subject, trial)
+    return bool(answer and Diagnosis(answer, order_proof=trial.order_proof).excuse(variants))
+
+
+def is_tight_in_float32(subject: Subject, trial: Trial) -> bool:
+    answer = _in_float32(subject, trial)
+    return bool(answer and answer.fit.passed)
 
 
 def _moderate(array: Array) -> Array:
     """The same digits, with exponents an eighth as far from zero."""
     digits, exponents = np.frexp(array.astype(np.float64))
     return np.ldexp(digits, exponents // 8).astype(array.dtype)
-
-
-def _is_extreme(array: Array) -> bool:
-    stored = FORMATS.get(array.dtype)
-    return bool(stored and (np.abs(np.frexp(array.astype(np.float64))[1]) > stored.max_exponent // 4).any())
 
 
 def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sample, Cause, str]]:
@@ -79,7 +86,7 @@ def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sa
     if not all(np.isfinite(array).all() for array in arrays):
         finite = _with_values(sample, lambda array: np.where(np.isfinite(array), array, array.dtype.type(1)))
         yield subject, finite, causes.NON_FINITE, "with ones for the NaNs and infinities"
-    if any(map(_is_extreme, arrays)):
+    if any(map(is_extreme, arrays)):
         yield (
             subject,
             _with_values(sample, _moderate),

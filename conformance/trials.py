@@ -13,6 +13,12 @@ from conformance.references.ball import Refused
 from conformance.references.truth import Undecided
 from conformance.workers import Outcome, Target, ValueSet
 
+_PATIENCE = 2**13  # a run has many cases, and `exact` and `accurate` both pass
+
+
+def references_for(samples: Sequence[Sample]) -> list[Reference]:
+    return [Reference(sample.call, _PATIENCE) for sample in samples]
+
 
 class Runner(Protocol):
     """A `Worker`, or anything else that can call an implementation."""
@@ -44,6 +50,7 @@ class Trial:
     reference: Reference
     outcome: Outcome
     order_proof: bool = False
+    in_float32: Trial | None = None  # the same values again, once that has been tried
 
     @cached_property
     def answer(self) -> Answer:
@@ -62,7 +69,7 @@ class Subject:
 
     def trials(self, samples: Sequence[Sample], references: Sequence[Reference] = ()) -> list[Trial]:
         """The samples share a signature. Give their references to share those with other subjects."""
-        references = references or [Reference(sample.call) for sample in samples]
+        references = references or references_for(samples)
         return list(map(Trial, samples, references, self.outcomes(samples, references)))
 
     def trial(self, sample: Sample) -> Trial:
@@ -87,7 +94,7 @@ def _our_outcome(reference: Reference) -> Outcome:
     except Refused as refusal:
         return Outcome("raised", message=f"Refused: {refusal}")
     except Undecided:
-        return Outcome("skipped", message="beyond the reference's limits")
+        return Outcome("skipped", message="its last digits would take too long in Arb")
 
 
 def _our_script(sample: Sample) -> tuple[str, str]:

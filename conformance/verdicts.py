@@ -5,15 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from conformance import causes
+from conformance.blemishes import blemish, singular_convention
 from conformance.causes import Cause
-from conformance.diagnosis import (
-    Diagnosis,
-    blemish,
-    default_cause,
-    is_contestable,
-    loosest,
-    singular_convention,
-)
+from conformance.diagnosis import Diagnosis, default_cause, is_contestable
 from conformance.fits import Answer, Place
 from conformance.reports.model import PASSING
 
@@ -59,15 +53,13 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
         named = singular_convention(answer)
         cause = named.cause if named else Cause("", "", "")
         return verdict(cause._replace(grade="exact" if fit.exact else "accurate"), fit.conclusive)
-    if fit.undecided:
-        return verdict(causes.UNDECIDED, conclusive=False)
 
     diagnosis = Diagnosis(answer)
     if excuse := diagnosis.excuse():
         rivals = filter(diagnosis.is_convincing, diagnosis.rivals()) if is_contestable(excuse) else iter(())
         rival = next(rivals, None)
         return verdict(rival.cause) if rival else verdict(excuse.cause, excuse.fit.conclusive)
-    if answer.fits((), loosest(answer.tight)).undecided:
+    if diagnosis.is_undecided:
         return verdict(causes.UNDECIDED, conclusive=False)
     guess = None
     for fault in diagnosis.faults():

@@ -245,7 +245,7 @@ def to_integer(x: Ball, rule: str) -> Ball:
 
 
 def loosen(x: Ball, amount: Operand) -> Ball:
-    """x, with `amount` unit roundoffs added to its budget."""
+    """x, with `amount` unit roundoffs of the accumulator added to its budget."""
     return apply(primitives.LOOSEN, x, amount)
 
 

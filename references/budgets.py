@@ -95,11 +95,11 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
             exact = (inherited == 0) & (radius == 0) & _is_representable(context, local.value)
             rounding = where(exact, 0.0, rounding)
     elif primitive is LOOSEN:
-        rounding = where(size < INF, settings.unit * abs(heads[1]), 0.0)
+        rounding = where(size < INF, settings.sum_unit * abs(heads[1]), 0.0)
     if not limited:
         return Cell(local.value, radius, _carried(primitive, local, heads, errors, rounding))
 
-    risk = reduce(larger, (cell.risk for cell in cells))
+    risk = cells[0].risk if primitive is LOOSEN else reduce(larger, (cell.risk for cell in cells))
     if primitive.roundings:
         rounding = rounding + _underflow(settings, size, inherited)
         overflows = negation(local.special) & (size + inherited + rounding > settings.largest)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
+from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from itertools import accumulate
@@ -248,11 +249,20 @@ class ExactEvaluation:
         def add(total: Cell, term: int) -> Cell:
             return budgets.merge(self.tier, total, terms[term])
 
+        def add_copies(total: Cell, copies: tuple[int, int]) -> Cell:
+            """By doubling, since long sums that come this far are mostly of a few values."""
+            term, count = terms[copies[0]], copies[1]
+            while count:
+                total = budgets.merge(self.tier, total, term) if count % 2 else total
+                count //= 2
+                term = budgets.merge(self.tier, term, term) if count else term
+            return total
+
         ends = range(node.ndim - len(node.along), node.ndim)
         moved = np.moveaxis(operand.which, node.along, ends)
         rows = moved.reshape(math.prod(moved.shape[: ends.start]), math.prod(moved.shape[ends.start :]))
         if isinstance(node, Sum):
-            totals = [reduce(add, row, nothing) for row in rows.tolist()]
+            totals = [reduce(add_copies, Counter(row).items(), nothing) for row in rows.tolist()]
             which = np.arange(len(totals)).reshape(node.shape)
         else:
             way = -1 if node.reverse else 1

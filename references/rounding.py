@@ -122,6 +122,8 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     wrong_sign = (
         (head == 0) & (answer == 0) & (radius == 0) & (tier.is_negative(cell.value) != tier.is_negative(got))
     )
+    if integer:
+        wrong_sign = False
     conditions = {
         INEXACT: inexact,
         OUTSIDE: outside,

@@ -86,7 +86,9 @@ def _boxes(root: Ball, points: Array, small: int) -> Iterator[list[Array]]:
 class Truth:
     """The graphs over one set of input arrays. What one question computed, the next one reuses."""
 
-    def __init__(self, inputs: dict[Ball, Array]) -> None:
+    def __init__(self, inputs: dict[Ball, Array], patience: int = ARB_STEP_LIMIT) -> None:
+        """`patience` limits the steps in Arb that go to a last digit, on which no pass or failure hinges."""
+        self.patience = patience
         self.plain = PlainArrays(inputs)
         self._evaluations: dict[tuple[int, Arithmetic], Evaluation] = {}
 
@@ -95,8 +97,8 @@ class Truth:
         values, flags = self._ask(root, Question("round", dtype, _VALUES_ONLY), None, 0 if narrow else 1)
         if flags.any():
             raise Undecided(
-                f"Rounding {np.count_nonzero(flags):,} of the results needs more than {ARB_STEP_LIMIT:,} steps "
-                "beyond double-double. Pass the input in smaller pieces."
+                f"Rounding {np.count_nonzero(flags):,} of the results needs more than {self.patience:,} "
+                "steps beyond double-double. Pass the input in smaller pieces."
             )
         return values.astype(dtype, copy=False)
 
@@ -122,6 +124,7 @@ class Truth:
             flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
             element = tuple(map(int, np.unravel_index(flat, root.shape)))
         truth, cut = self._within(root, [np.array([position]) for position in element])
+        truth = Truth(truth.plain) if truth.patience < ARB_STEP_LIMIT else truth
         return truth._ask(
             cut, question, None if got is None else got.reshape(cut.shape), _first_level(question.arithmetic)
         )
@@ -153,7 +156,7 @@ class Truth:
             boxes = list(_boxes(root, np.argwhere(doubtful), small))
         if in_arb:
             needed = sum(_box_work(root, box) for box in boxes)
-            if needed > allowance[0]:
+            if needed > allowance[0] or (needed > self.patience and doubts == MAYBE_INEXACT):
                 return answer
             allowance[0] -= needed
         for box in boxes:
@@ -175,7 +178,7 @@ class Truth:
     def _cut(self, root: Ball, axis: int, extent: int, chosen: slice | Array) -> tuple[Truth, Ball]:
         cut = _region(root, axis, extent)
         pieces = cut.bind(self.plain.__getitem__, chosen)
-        return Truth(self.plain | pieces), cut.root
+        return Truth(self.plain | pieces, self.patience), cut.root
 
     def _in_blocks(self, root: Ball, question: Question, got: Array | None, level: int) -> Answer:
         split = self._split(root, question.arithmetic) if level < len(_COMPILED) else None

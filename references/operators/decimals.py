@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import truediv
 
-from conformance.references.ball import Ball, as_ball, to_integer
+import numpy as np
+
+from conformance.references.ball import Ball, as_ball, loosen, maximum, to_integer, where
+from conformance.references.regions import exact_dtype
 
 _EXACT_POWER = 22  # 10**22 is the last power of ten that float64 holds
 _MOST_DECIMALS = 1100  # float64 has at most 1,074 digits on either side of the point
@@ -30,4 +33,8 @@ def round(
     power = _power_of_ten(min(abs(decimals), _MOST_DECIMALS))
     if decimals > 0:
         return _divide(to_integer(x * power, _ties), power)
-    return to_integer(_divide(x, power), _ties) * power
+    result = to_integer(_divide(x, power), _ties) * power
+    if (dtype := exact_dtype(x)) is None or dtype.kind not in "iu":
+        return result
+    limits = np.iinfo(dtype)  # no answer is right for a result that the dtype cannot hold
+    return loosen(result, where(maximum(result < limits.min, result > limits.max), np.inf, 0))
