@@ -114,6 +114,12 @@ MODE = Cause(
     "The result is wrong in this mode and right in another.",
     "Use the other mode.",
 )
+DTYPE = Cause(
+    "depends-on-dtype",
+    "wrong",
+    "The 16-bit code path is wrong by more than 16-bit arithmetic explains, and the float32 one is right.",
+    "Convert to float32 first.",
+)
 OWN_RANGE = Cause(
     "own-intermediate-range",
     "wrong",

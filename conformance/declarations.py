@@ -30,8 +30,13 @@ class Variant:
     dtype: Callable[[DType], DType] | None = None  # from the first input's dtype to the result's
     differentiate: Differentiate | None = None  # replaces the reverse pass
     only_gradient: bool = False
-    combines: bool = False  # it only reads the arguments differently, so any other variant may join it
+    combines: bool = (
+        False  # it only reads the arguments or an edge case differently, so any other variant may join it
+    )
     singular: bool = False  # it chooses a value where the definition divides by zero
+    shows_as_nan: bool = False  # so it need not be tried on a finite answer
+    pervasive: bool = False  # it would show in most cases, whatever the values
+    control: Callable[[Arguments], Arguments] | None = None  # arrays on which it would do no harm
     vague: bool = False  # it has the same true value and only a wider budget, which much else fits too
 
 

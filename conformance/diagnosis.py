@@ -45,6 +45,11 @@ class Explanation(NamedTuple):
         return max(filter(None, parts), key=lambda cause: cause.severity)
 
     @property
+    def is_pervasive(self) -> bool:
+        is_float_work = not self.in_storage and self.arithmetic.sums != FLOAT64
+        return is_float_work or any(variant.pervasive for variant in self.variants)
+
+    @property
     def is_narrow(self) -> bool:
         """Whether it says that 16-bit arrays are worked on in 16 bits, which a rerun in float32 can test."""
         return self.in_storage and self.from_arithmetic in _NARROW
@@ -83,7 +88,9 @@ class Diagnosis:
         preference: Mapping[Variants, int] | None = None,
     ) -> None:
         self.answer, self.tight, self.any_order = answer, answer.tight, not order_proof
-        self.variants = applicable(answer.call)
+        self.variants = [
+            each for each in applicable(answer.call) if not each.shows_as_nan or not answer.is_finite
+        ]
         self.preference = preference or {}
 
     def excuse(self, given: Variants = ()) -> Explanation | None:
@@ -139,10 +146,24 @@ class Diagnosis:
         """Other conventions and known mistakes with a value of their own, within their tight budgets."""
         for variants in self._failing(vague=False):
             if (fit := self.answer.fits(variants, self.tight)).passed:
-                yield Explanation(variants, self.tight, fit, tentative=self._proves_little(fit))
+                yield self._weighed(Explanation(variants, self.tight, fit))
 
-    def _proves_little(self, fit: Fit) -> bool:
-        return bool(fit.flags & ~self.answer.fit.flags & rounding.UNBOUNDED) and not fit.exact
+    def _weighed(self, found: Explanation) -> Explanation:
+        """A variant explains a failure by its value. One that only leaves more room is tentative."""
+        answer = self.answer
+        if answer.fit.mismatch or (found.fit.exact and not answer.call.gradient):
+            return found
+        fit = answer.compare(found.variants, found.arithmetic)
+        unbounded = any(
+            own
+            and other
+            and np.any((own.flags & rounding.OUTSIDE != 0) & (other.flags & rounding.UNBOUNDED != 0))
+            for own, other in zip(answer.fit.comparisons, fit.comparisons, strict=True)
+        )
+        is_nearer = (
+            answer.relative_error(fit) < answer.relative_error(answer.fit) or fit.ulps < answer.fit.ulps / 2
+        )
+        return found._replace(tentative=unbounded or not (is_nearer or found.variants[-1].vague))
 
     @property
     def is_undecided(self) -> bool:
@@ -156,24 +177,23 @@ class Diagnosis:
         yield from self._loosely(sharp)
         in_storage = list(self._in_storage_format())
         for arithmetic, cause in in_storage:
-            yield from self._under(arithmetic, cause, self._honest)
+            for found in self._under(arithmetic, cause, self._honest):
+                yield self._weighed(found) if found.cause is not cause else found
         yield from self._loosely(vague)
         for arithmetic, cause in in_storage:
-            for found in self._under(
-                arithmetic, cause, [each for each in vague + sharp if each not in self._honest]
-            ):
-                yield found._replace(tentative=self._proves_little(found.fit))
+            others = [each for each in vague + sharp if each not in self._honest]
+            yield from map(self._weighed, self._under(arithmetic, cause, others))
         for arithmetic in self._in_other_formats():
-            yield from map(self._marked, self._under(arithmetic, causes.NARROW_ARITHMETIC, self._readings))
+            yield from map(self._marked, self._under(arithmetic, causes.NARROW_ARITHMETIC, self.readings))
 
     def truncations(self) -> Iterator[Explanation]:
         if self.tight.steps:
             yield from self._under(
-                replace(self.tight, truncates=True), causes.TRUNCATING_STORE, self._readings
+                replace(self.tight, truncates=True), causes.TRUNCATING_STORE, self.readings
             )
 
     @cached_property
-    def _readings(self) -> list[Variants]:
+    def readings(self) -> list[Variants]:
         return self._combinations(lambda variant: False, alone=True)
 
     @cached_property
@@ -187,8 +207,16 @@ class Diagnosis:
         return next((found for pair in in_range for found in self._under(*pair, honest)), None)
 
     def _loosely(self, candidates: list[Variants]) -> Iterator[Explanation]:
-        for found in filter(None, map(self._within_limits, candidates)):
-            yield found._replace(tentative=self._proves_little(found.fit))
+        return map(self._weighed, filter(None, map(self._within_limits, candidates)))
+
+    def retried(self, earlier: Explanation) -> Explanation | None:
+        """What explained another answer, if it explains this one."""
+        if set(earlier.variants) <= set(self.variants) and (
+            self.any_order or not earlier.arithmetic.any_order
+        ):
+            fit = self.answer.fits(earlier.variants, earlier.arithmetic)
+            return earlier._replace(fit=fit, tentative=not fit.conclusive) if fit.passed else None
+        return None
 
     def _under(
         self, arithmetic: Arithmetic, cause: Cause, candidates: list[Variants]
@@ -218,12 +246,16 @@ class Diagnosis:
                 yield replace(self.tight, steps=narrow, sums=narrow, any_order=True, limits="range")
 
     def _marked(self, found: Explanation) -> Explanation:
-        """Work in a narrow format fits any small error, unless the results have only that format's digits."""
+        """Work in a narrow format fits any small error, unless results use all its digits and no more."""
         dtype = next(dtype for dtype, stored in FORMATS.items() if stored == found.arithmetic.steps)
         results = [got for got in self.answer.got if got is not None]
         with np.errstate(all="ignore"):
-            has_mark = any(np.any(np.isfinite(got) & (got != 0)) for got in results) and all(
-                np.array_equal(got.astype(dtype).astype(got.dtype), got, equal_nan=True) for got in results
+            narrowed = [got.astype(dtype) for got in results]
+            has_mark = any(
+                (each.view(f"u{dtype.itemsize}") & 7 != 0)[np.isfinite(each)].any() for each in narrowed
+            ) and all(
+                np.array_equal(each.astype(got.dtype), got, equal_nan=True)
+                for each, got in zip(narrowed, results, strict=True)
             )
         wide_sums = replace(found.arithmetic, sums=self.tight.sums or FLOAT64, any_order=False)
         if not self.answer.fits(found.variants, wide_sums).passed:

@@ -13,7 +13,8 @@ from conformance.reports.model import PASSING
 from conformance.trials import Trial
 
 _MOST_TRIALS = 150  # that one fault is tried against
-_SMALL = 2**12  # elements of a trial that is cheap to try against any fault
+SMALL = 2**12  # elements of a trial that is cheap to try against any fault
+_PERVASIVE = 1 / 3  # of the trials, which a fault that does not depend on the values must spoil
 
 
 def _lenient(trial: Trial) -> Arithmetic:
@@ -33,7 +34,7 @@ class Evidence:
         chosen = [
             trial
             for trial in self.trials
-            if (trial.sample.call.signature == signature if signature else trial.sample.call.size <= _SMALL)
+            if (trial.sample.call.signature == signature if signature else trial.sample.call.size <= SMALL)
             and set(variants) <= set(applicable(trial.sample.call))
         ]
         return chosen[:: len(chosen) // _MOST_TRIALS + 1]
@@ -47,9 +48,15 @@ class Evidence:
             )
         return self._support[variants, signature]
 
+    def _failing_share(self, variants: Variants, signature: str | None) -> float:
+        fits = [trial.answer.fit for trial in self._among(variants, signature) if trial.answer.fit.conclusive]
+        return sum(not fit.passed for fit in fits) / max(len(fits), 1)
+
     def refutes(self, fault: Explanation, signature: str | None = None) -> bool:
         """Whether some trial fits the definition, and would not if the implementation had this fault."""
         truncates, variants = fault.arithmetic.truncates, fault.variants
+        if fault.is_pervasive and self._failing_share(variants, signature) < _PERVASIVE:
+            return True
         if not truncates and all(each.vague or each.cause.grade in PASSING for each in variants):
             return False  # a wider budget around the same value holds whatever the definition's holds
         key = variants, truncates, signature
@@ -66,7 +73,8 @@ class Evidence:
             without, supposed = fault.variants, replace(loosest(answer.tight), truncates=True)
         else:
             without, supposed = (), lenient
-        if not answer.fit.passed and not answer.fits(without, lenient).passed:
+        plain = answer.fit if answer.fit.passed else answer.fits(without, lenient)
+        if not plain.passed or not plain.conclusive:
             return False
         fit = answer.fits(fault.variants, supposed)
         return bool(fit.mismatch or fit.flags & rounding.OUTSIDE)

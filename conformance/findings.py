@@ -47,6 +47,7 @@ def harm(assessment: Assessment) -> float:
 
 def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
     """The smallest of the most harmful, made smaller while it keeps its cause and most of its size."""
+    assessments = [each for each in assessments if not each.tentative] or assessments
     harms = list(map(harm, assessments))
     near_worst = [each for each, value in zip(assessments, harms, strict=True) if value >= 0.85 * max(harms)]
     best = min(near_worst, key=lambda each: (each.trial.sample.call.size, -harm(each)))
@@ -62,7 +63,7 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
             return False
         found = inquiry.assess(trial)
         keeps = found.trial is trial and found.cause and best.cause and found.cause.name == best.cause.name
-        if not keeps or harm(found) < least:
+        if not keeps or found.tentative > best.tentative or harm(found) < least:
             return False
         best = found
         return True

@@ -134,6 +134,10 @@ class Answer:
         """Against the definition, within the tight budget."""
         return self.compare((), self.tight)
 
+    @cached_property
+    def is_finite(self) -> bool:
+        return all(got is None or np.isfinite(got).all() for got in self.got)
+
     def fits(self, variants: Variants, arithmetic: Arithmetic) -> Fit:
         """Like `compare`, but remembered, and without the elements."""
         if not variants and arithmetic == self.tight:

@@ -6,7 +6,7 @@ refute it, and it checks each excuse that could hide a fault.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,9 +15,10 @@ from conformance.blemishes import Blemish, blemish, singular_convention
 from conformance.causes import Cause
 from conformance.diagnosis import Diagnosis, Explanation, applicable, default_cause, is_contestable
 from conformance.errors import UsageError
-from conformance.evidence import Evidence
+from conformance.evidence import SMALL, Evidence
 from conformance.graphs import Variants, graph_of
 from conformance.order_proof import order_proof_samples
+from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING
 from conformance.trials import Subject, Trial
@@ -28,6 +29,7 @@ _EXCUSED = "The result is within the budget that allows for this, and outside th
 _ORDER_PROOF = " Input whose partial sums are all exact passes the tight budget."
 _STRIDED = "The same values pass the tight budget when the long axis is contiguous in memory."
 _NARROW = "The budget of that arithmetic holds the result, and a rerun in float32 is free of it."
+_CONTROL = " The call passes on values that this formula is harmless for."
 _FITTED = "A definition with this change gives the result within its own budget."
 
 
@@ -38,6 +40,7 @@ class Assessment(NamedTuple):
     cause: Cause | None = None
     evidence: str = ""
     blemish: Blemish | None = None
+    tentative: bool = False  # the cause was shown by other trials, and this one agrees with it
 
 
 def _graded(trial: Trial, cause: Cause, evidence: str = "", conclusive: bool = True) -> Assessment:
@@ -51,11 +54,20 @@ class Inquiry:
         self._order_checks: dict[str, Assessment | None] = {}
         self._preference: dict[Variants, int] = {}
         self._established = set(established)
-        failing = [trial for trial in self.evidence.trials if not trial.answer.fit.passed]
-        found = [self._fault(trial)[0] for trial in failing if not self._diagnosis(trial).excuse()]
-        for fault in filter(None, found):
-            self._established.add(fault.cause.name)
-            self._preference[fault.variants] = self.evidence.support(fault.variants)
+        self._known: dict[tuple[Variants, Arithmetic], Explanation] = {}
+        for trial in self.evidence.trials:
+            if (
+                trial.sample.call.size <= SMALL
+                and not trial.answer.fit.passed
+                and not self._diagnosis(trial).excuse()
+            ):
+                self._learn(self._fault(trial)[0])
+        self._established |= {fault.cause.name for fault in self._known.values()}
+        self._preference.update((variants, self.evidence.support(variants)) for variants, _ in self._known)
+
+    def _learn(self, fault: Explanation | None) -> None:
+        if fault and not fault.tentative:
+            self._known.setdefault((fault.variants, fault.arithmetic), fault)
 
     def assess(self, trial: Trial) -> Assessment:
         if trial.outcome.status != "returned":
@@ -72,7 +84,7 @@ class Inquiry:
         if fault:
             return _graded(
                 trial, fault.cause, evidence, fault.cause.grade not in PASSING or fault.fit.conclusive
-            )
+            )._replace(tentative=fault.tentative)
         if not fit.mismatch and (shown := reruns.isolate(self.subject, trial)):
             return _graded(trial, *shown)
         return _graded(trial, default_cause(fit))
@@ -108,16 +120,23 @@ class Inquiry:
 
     def _displaces(self, diagnosis: Diagnosis, rival: Explanation, *, contestable: bool = True) -> bool:
         """Whether a fault should be named although an honest explanation fits too."""
-        is_known = rival.cause.name in self._established and rival.fit.conclusive
+        is_known = rival.cause.name in self._established and not rival.tentative
         return (is_known or (contestable and diagnosis.is_convincing(rival))) and not self.evidence.refutes(
             rival
         )
+
+    def _known_faults(self, diagnosis: Diagnosis) -> Iterator[Explanation]:
+        return filter(None, map(diagnosis.retried, self._known.values()))
 
     def _assess_excused(self, trial: Trial, diagnosis: Diagnosis, excuse: Explanation) -> Assessment:
         contestable = is_contestable(excuse)
         for rival in diagnosis.rivals() if contestable or self._established else ():
             if self._displaces(diagnosis, rival, contestable=contestable):
                 return _graded(trial, rival.cause, self._fitted(rival))
+        if excuse.variants:  # a customary formula is only a supposition, so a proven fault comes first
+            for fault in self._known_faults(diagnosis):
+                if not fault.is_narrow:
+                    return _graded(trial, fault.cause, self._fitted(fault))._replace(tentative=True)
         if not contestable:
             return _graded(trial, excuse.cause, _EXCUSED, excuse.fit.conclusive)
         if not trial.order_proof and (hidden := self._order_check(trial)):
@@ -152,14 +171,23 @@ class Inquiry:
             fault = next(chain(rivals, truncations), None)
             return (fault, self._fitted(fault)) if fault else (narrow, _NARROW)
         local = None
-        for fault in diagnosis.faults():
-            if fault.tentative and fault.cause.name not in self._established:
+        known = self._known_faults(diagnosis) if trial.sample.call.size > SMALL else ()
+        for fault in chain(known, diagnosis.faults()):
+            control = next((each.control for each in fault.variants if each.control), None)
+            if (
+                control
+                and not self.evidence.refutes(fault)
+                and reruns.passes_on(self.subject, trial, control, fault)
+            ):
+                return fault._replace(tentative=False), _FITTED + _CONTROL
+            if (control or fault.tentative) and fault.cause.name not in self._established:
                 continue
+            fault = fault._replace(tentative=fault.tentative or bool(control))
             if self.evidence.refutes(fault):
                 local = local or (fault if self._is_local(trial, fault) else None)
             elif not fault.is_narrow:
                 return fault, self._fitted(fault)
-            elif self._float32_confirms(trial, fault):
+            elif reruns.passes_in_float32(self.subject, trial, fault.variants):
                 return fault, _NARROW if fault.cause is fault.from_arithmetic else self._fitted(fault)
         return local, f"{_FITTED} Other shapes or parameters do not show it."
 
@@ -170,13 +198,6 @@ class Inquiry:
         return self.evidence.support(fault.variants, signature) > 1 and not self.evidence.refutes(
             fault, signature
         )
-
-    def _float32_confirms(self, trial: Trial, fault: Explanation) -> bool:
-        """The rerun must be free of the narrow arithmetic, and must still need the variants."""
-        blames_variants = any(not each.vague and each.cause.grade not in PASSING for each in fault.variants)
-        if blames_variants and reruns.passes_in_float32(self.subject, trial, ()):
-            return False
-        return reruns.passes_in_float32(self.subject, trial, fault.variants)
 
     def _fitted(self, fault: Explanation) -> str:
         count = self._preference.get(fault.variants, 0)

@@ -12,7 +12,8 @@ from conformance.blemishes import is_extreme
 from conformance.calls import leaves, mapped
 from conformance.cases import Sample
 from conformance.causes import Cause
-from conformance.diagnosis import Diagnosis
+from conformance.declarations import Arguments
+from conformance.diagnosis import Diagnosis, Explanation, storage_format
 from conformance.fits import Answer
 from conformance.graphs import Variants
 from conformance.references.formats import FORMATS, Array
@@ -61,14 +62,31 @@ def _in_float32(subject: Subject, trial: Trial) -> Answer | None:
 
 
 def passes_in_float32(subject: Subject, trial: Trial, variants: Variants) -> bool:
-    """Under the same variants, and with every excuse that float32 has."""
-    answer = _in_float32(subject, trial)
-    return bool(answer and Diagnosis(answer, order_proof=trial.order_proof).excuse(variants))
+    """Under the same variants, any reading of the arguments, and every excuse that float32 has."""
+    if not (answer := _in_float32(subject, trial)):
+        return False
+    diagnosis = Diagnosis(answer, order_proof=trial.order_proof)
+    readings = [()] if any(each.combines for each in variants) else diagnosis.readings
+    return any(diagnosis.excuse(reading + variants) for reading in readings)
 
 
 def is_tight_in_float32(subject: Subject, trial: Trial) -> bool:
     answer = _in_float32(subject, trial)
     return bool(answer and answer.fit.passed)
+
+
+def passes_on(
+    subject: Subject, trial: Trial, control: Callable[[Arguments], Arguments], fault: Explanation
+) -> bool:
+    """Whether, on the control's arrays, the rest of the explanation does without the controlled variant."""
+    call = trial.sample.call
+    with np.errstate(all="ignore"):
+        rerun = subject.trial(trial.sample.with_arrays({**call.arrays, **control(call.arguments)}))
+    if rerun.outcome.status != "returned":
+        return False
+    rest = tuple(variant for variant in fault.variants if variant.control is not control)
+    fit = rerun.answer.fits(rest, replace(fault.arithmetic, any_order=not trial.order_proof))
+    return fit.passed and fit.conclusive
 
 
 def _moderate(array: Array) -> Array:
@@ -99,17 +117,17 @@ def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sa
 
 def isolate(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
     """The first change that makes the call pass, and the evidence in words."""
+    # A rerun must not pass by a standard that the trial itself meets.
+    is_narrow = Diagnosis(trial.answer, order_proof=trial.order_proof).narrow_intermediates()
     for runner, sample, cause, how in _experiments(subject, trial.sample):
         rerun = runner.trial(sample)
         if rerun.outcome.status == "returned":
-            excuse = (
-                None
-                if rerun.answer.fit.passed
-                else Diagnosis(rerun.answer, order_proof=trial.order_proof).excuse()
-            )
-            fit = excuse.fit if excuse else rerun.answer.fit
-            if fit.passed and fit.conclusive:
+            diagnosis = Diagnosis(rerun.answer, order_proof=trial.order_proof)
+            honest = diagnosis.excuse() or (not is_narrow and diagnosis.narrow_intermediates())
+            if honest and honest.fit.conclusive:
                 return cause, f"The call passes {how}."
+    if storage_format(trial.answer) and passes_in_float32(subject, trial, ()):
+        return causes.DTYPE, "The same values pass in float32."
     return None
 
 

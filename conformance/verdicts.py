@@ -66,7 +66,7 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
         if not fault.tentative:
             # Only a rerun in float32 can show that 16-bit intermediates are all that is amiss.
             cause = fault.cause._replace(grade="wrong") if fault.cause.grade in PASSING else fault.cause
-            return verdict(cause, likely=fault.is_narrow)
+            return verdict(cause, likely=fault.is_narrow or any(variant.vague for variant in fault.variants))
         if fault.variants and fault.variants[-1].vague:
             guess = guess or fault
     return verdict(guess.cause, likely=True) if guess else verdict(default_cause(fit))

@@ -178,17 +178,11 @@ class ExactEvaluation:
         )
 
     def _answer(self, context: Context, question: Question, cell: Cell, got: Wide) -> tuple[float, int]:
-        if question.integer:
-            # Integers wrap, as NumPy's do.
-            limits, exact = np.iinfo(question.dtype), cell.value.exact
-            whole = 0 if isinstance(exact, float) else int(floor(to_arf(exact)).as_integer_ratio()[0])
-            whole = (whole - limits.min) % 2**limits.bits + limits.min
-            cell = cell._replace(value=self.tier.number(whole))
         value, flags = rounding.answer(context, question.kind, cell, got, integer=question.integer)
         if question.kind != "round":
             return float(value), int(flags)
         if question.integer:
-            return whole, int(flags)
+            return (0 if isinstance(value.exact, float) else int(value.exact.unique_fmpz())), int(flags)
         is_negative = self.tier.is_negative(cell.value) and not abs(cell.value.head) < cell.radius
         return math.copysign(float(value), -1 if is_negative else 1), int(flags)
 

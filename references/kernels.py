@@ -86,8 +86,9 @@ class Kernels:
         def formula(planes: Planes, got: Planes | None = None) -> Planes:
             given = self.cell(got).value if got else None
             value, flags = rounding.answer(self.context, kind, self.cell(planes), given, integer=integer)
-            tail = {"tail": planes.get("tail", 0.0)} if integer and kind == "round" else {}
-            return {"head": value, "error": flags} | tail
+            if integer and kind == "round":
+                return {"head": self.tier.head(value), "tail": self.tier.tail(value), "error": flags}
+            return {"head": value, "error": flags}
 
         if (kind, integer) not in self._made:
             reads = (self.planes, self.tier.parts) if kind == "compare" else (self.planes,)

@@ -161,7 +161,7 @@ def _maximum(tier: Tier, a: Number, b: Number) -> Local:
 
 
 def _loosen(tier: Tier, x: Number, amount: Number) -> Local:
-    return Local(x, lambda dx, _: dx)
+    return Local(x, lambda dx, doubt: where(doubt < INF, dx, INF))
 
 
 # Whether a tie goes to the larger magnitude, given "the smaller one is odd" and "x is negative".

@@ -61,12 +61,15 @@ def nearest_float(context: Context, cell: Cell) -> tuple[Scalar, Condition]:
     return where(is_finite(head), nearest, head), certain
 
 
-def is_certain_integer(context: Context, cell: Cell) -> Condition:
-    """Integer results are whole by construction. One that must wrap is left to the exact tier."""
+def wrapped(context: Context, cell: Cell) -> Cell:
+    """Integer results are whole by construction, and wrap around as NumPy's do."""
     tier, settings, _ = context
-    head, tail = tier.head(cell.value), tier.tail(cell.value)
-    fits = ((head - settings.result_largest) + tail < 0) & ((head - settings.result_lowest) + tail > -1)
-    return (cell.radius == 0) & fits
+    span = settings.result_largest - settings.result_lowest
+    raised, first = tier.add(cell.value, tier.number(-settings.result_lowest))
+    turns = tier.floor(tier.multiply(raised, tier.number(1 / span))[0])  # exact: span is a power of two
+    value, second = tier.add(cell.value, tier.multiply(turns, tier.number(-span))[0])
+    is_exact = (first + second == 0) & ((cell.radius == 0) | (tier.head(turns) == 0))
+    return cell._replace(value=value, radius=where(is_exact, cell.radius, INF))
 
 
 def allowance(settings: Settings, cell: Cell) -> Scalar:
@@ -96,10 +99,9 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     head, answer = tier.head(cell.value), tier.head(got)
     radius, allowed = cell.radius * MARGIN, allowance(settings, cell)
     if integer:
-        nearest, certain = head, is_certain_integer(context, cell)
+        nearest, certain = head, radius == 0
         distance = excess = abs(tier.head(tier.add(cell.value, tier.negate(got))[0]))
         same = distance == 0
-        radius = where(certain, 0.0, INF)
         # The doubling must not turn "either side of a jump" into two steps.
         allowed = where(cell.risk > 0, INF, where(cell.error > 1, allowed, cell.error * MARGIN))
     else:
@@ -115,6 +117,8 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     slack = (allowed > 0) | (settings.truncates > 0)
     stored_right = exact & (special | (settings.truncates == 0))
     inside = stored_right | (known & excused) | (sharp & slack & (excess + radius < allowed * MARGIN))
+    if integer:  # on a jump both sides pass, so it does not matter which is the true one
+        inside = inside | ((radius < allowed) & (distance < allowed))
     far = negation(is_finite(excess)) | ((excess - radius > allowed) & (radius < excess * RADIUS_SHARE))
     outside = negation(inside) & known & (sharp | far)
     inexact = outside | (certain & negation(same)) | (known & (excess > radius))
@@ -140,7 +144,9 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
 
 
 def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: bool) -> tuple[Scalar, Scalar]:
-    """One element of the answer to a `Question`."""
+    """One element of the answer to a `Question`: a scalar, or a `Number` for a rounded integer."""
+    if integer and kind != "budget":
+        cell = wrapped(context, cell)
     if kind == "compare":
         return compare(context, cell, got, integer=integer)
     head = context.tier.head(cell.value)
@@ -148,5 +154,5 @@ def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: boo
         allowed = allowance(context.settings, cell)
         sharp = (cell.radius == 0) | (cell.radius < allowed * RADIUS_SHARE)
         return allowed, where(sharp, 0.0, MAYBE_OUTSIDE)
-    value, certain = (head, is_certain_integer(context, cell)) if integer else nearest_float(context, cell)
+    value, certain = (cell.value, cell.radius == 0) if integer else nearest_float(context, cell)
     return value, where(certain, 0.0, MAYBE_INEXACT)

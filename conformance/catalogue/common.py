@@ -105,6 +105,14 @@ def _computes_moments(arguments: Arguments) -> bool:
     return computes_spread(arguments) and arguments.get("mean") is None
 
 
+def _centred(arguments: Arguments) -> Arguments:
+    def centre(x: Array) -> Array:
+        wide = x.astype(np.float64)
+        return np.asarray(wide - (wide / max(x.size, 1)).sum()).astype(x.dtype)
+
+    return {"x": mapped(centre, arguments["x"])}
+
+
 DEFAULT_DDOF = Variant(
     Cause(
         "default-ddof-1",
@@ -159,6 +167,7 @@ MOMENT_VARIANTS = (
         ),
         {"_moments": statistics.one_pass},
         when=_computes_moments,
+        control=_centred,
         vague=True,
     ),
 )

@@ -25,6 +25,15 @@ ROUND = Operator(
         *RULES.values(),
         Variant(
             Cause(
+                "gradient-passes-through",
+                "wrong",
+                "The cotangent is passed through unchanged, where the derivative is zero.",
+            ),
+            differentiate=lambda definition, arguments, cotangents, wrt: tuple(cotangents),
+            only_gradient=True,
+        ),
+        Variant(
+            Cause(
                 "reciprocal-scaling",
                 "lossy",
                 "A division by a power of ten is done by its rounded reciprocal, which moves ties.",

@@ -97,8 +97,9 @@ UNGUARDED = Variant(
         "Pass a positive eps, or replace the NaN.",
     ),
     {"_guards_zero": False},
-    when=lambda arguments: not has_eps(arguments),
+    combines=True,
     singular=True,
+    shows_as_nan=True,
 )
 VARIANTS = (
     *common.DDOF_VARIANTS,
@@ -144,6 +145,7 @@ VARIANTS = (
         ),
         {"_gain": normalization.estimated_rsqrt},
         when=lambda arguments: common.first_dtype(arguments).itemsize < 8,
+        pervasive=True,
         vague=True,
     ),
     *common.MOMENT_VARIANTS,

@@ -103,6 +103,7 @@ NAN_WITHOUT_FREEDOM = Variant(
     ),
     {"_divide": statistics.per_degree_or_nan},
     when=lambda arguments: arguments.get("ddof", 0) > 0,
+    shows_as_nan=True,
 )
 NEGATIVE_FREEDOM = Variant(
     Cause(
