@@ -76,12 +76,16 @@ def _shapes(signature: Signature) -> Iterator[Shape]:
         yield from operand.shapes if isinstance(operand.shapes, list) else [operand.shapes]
 
 
+def _kind(name: str, value: Any) -> Any:
+    """Values that exercise the same code count as one."""
+    if name == "ddof" and value > 1:
+        return "several"
+    return type(value) if value and (isinstance(value, tuple) or name == "axis") else value
+
+
 def _traits(signature: Signature) -> set[Any]:
     """What sets a signature apart, singly and in pairs."""
-    traits = {
-        f"{name}={value if name != 'axis' or not value else type(value)}"
-        for name, value in signature.params.items()
-    }
+    traits = {f"{name}={_kind(name, value)}" for name, value in signature.params.items()}
     traits |= {f"no {name}" for name in ("axis", "ddof", "eps") if name not in signature.params}
     shapes = list(_shapes(signature))
     traits.add(f"{list(signature.operands)} in {len(shapes)} shapes, {len(set(shapes))} distinct")
@@ -96,8 +100,18 @@ def _traits(signature: Signature) -> set[Any]:
     return {*traits, *combinations(sorted(traits), 2)}
 
 
+def _complication(signature: Signature) -> tuple[bool, int]:
+    shapes = list(_shapes(signature))
+    return any(math.prod(shape) < 2 for shape in shapes), len(
+        signature.params.keys() - {"axis", "eps"}
+    ) + len(shapes)
+
+
 def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signature]:
-    """Take from the pool those that add most: traits new to this dtype first, then rare in any."""
+    """Take from the pool those that add most: traits new to this dtype first, then rare in any.
+
+    Every other one is among the plainest, as most real calls are.
+    """
     traits = {id(signature): _traits(signature) for signature in pool}
     seen: set[Any] = set()
     chosen = []
@@ -110,7 +124,9 @@ def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signa
         return singles / math.sqrt(len(own)) + len(own - seen) / len(own)
 
     while pool and len(chosen) < count:
-        chosen.append(pool.pop(max(range(len(pool)), key=lambda position: novelty(pool[position]))))
+        places = sorted(range(len(pool)), key=lambda place: _complication(pool[place]))
+        places = places if len(chosen) % 2 else places[: len(pool) // 3 + 1]
+        chosen.append(pool.pop(max(places, key=lambda place: novelty(pool[place]))))
         seen |= traits[id(chosen[-1])]
         used.update(traits[id(chosen[-1])])
     return chosen

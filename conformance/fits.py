@@ -17,7 +17,7 @@ from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT32, FORMATS, Array, Format
 from conformance.references.questions import Question
 from conformance.references.regions import work
-from conformance.references.truth import ARB_STEP_LIMIT, Comparison, Truth
+from conformance.references.truth import FULL_PATIENCE, Comparison, Patience, Truth
 
 _LARGE = 2**18  # steps, from which memory and whole passes are worth saving
 _COUNT = np.dtype(np.float64)
@@ -33,14 +33,18 @@ class Place(NamedTuple):
 class Reference:
     """The truth about one call. Every answer to that call is held against the same one."""
 
-    def __init__(self, call: Call, patience: int = ARB_STEP_LIMIT) -> None:
+    def __init__(self, call: Call, patience: Patience = FULL_PATIENCE) -> None:
         self.call, self.patience = call, patience
         self._truths: dict[Variants, tuple[Graph, Truth]] = {}
 
     def truth(self, variants: Variants = ()) -> tuple[Graph, Truth]:
         if variants not in self._truths:
             graph = graph_of(self.call, variants)
-            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)), self.patience)
+            # A variant that stays undecided is just not named, so it gets no more time than a last digit.
+            patience = (
+                self.patience._replace(verdicts=self.patience.last_digits) if variants else self.patience
+            )
+            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)), patience)
             for guard, reason in graph.guards:
                 if truth.rounded(guard, _COUNT):
                     raise Refused(reason)

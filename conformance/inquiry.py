@@ -120,13 +120,20 @@ class Inquiry:
 
     def _displaces(self, diagnosis: Diagnosis, rival: Explanation, *, contestable: bool = True) -> bool:
         """Whether a fault should be named although an honest explanation fits too."""
-        is_known = rival.cause.name in self._established and not rival.tentative
-        return (is_known or (contestable and diagnosis.is_convincing(rival))) and not self.evidence.refutes(
-            rival
-        )
+        if rival.cause.name in self._established and not rival.tentative and not self.evidence.refutes(rival):
+            return True
+        # Exact partial sums leave chance no room, so there a fault need not show in other signatures.
+        signature = diagnosis.answer.call.signature if not diagnosis.any_order else None
+        return contestable and diagnosis.is_convincing(rival) and not self.evidence.refutes(rival, signature)
 
     def _known_faults(self, diagnosis: Diagnosis) -> Iterator[Explanation]:
-        return filter(None, map(diagnosis.retried, self._known.values()))
+        return filter(
+            None,
+            map(
+                diagnosis.retried,
+                sorted(self._known.values(), key=lambda fault: -self._preference.get(fault.variants, 0)),
+            ),
+        )
 
     def _assess_excused(self, trial: Trial, diagnosis: Diagnosis, excuse: Explanation) -> Assessment:
         contestable = is_contestable(excuse)

@@ -124,7 +124,12 @@ def isolate(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
         if rerun.outcome.status == "returned":
             diagnosis = Diagnosis(rerun.answer, order_proof=trial.order_proof)
             honest = diagnosis.excuse() or (not is_narrow and diagnosis.narrow_intermediates())
-            if honest and honest.fit.conclusive:
+            is_new_data = cause in (causes.NON_FINITE, causes.OWN_RANGE)
+            if (
+                honest
+                and honest.fit.conclusive
+                and not (is_new_data and honest.from_arithmetic is causes.SUMMATION_ORDER)
+            ):
                 return cause, f"The call passes {how}."
     if storage_format(trial.answer) and passes_in_float32(subject, trial, ()):
         return causes.DTYPE, "The same values pass in float32."

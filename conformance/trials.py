@@ -10,10 +10,12 @@ from typing import Any, Protocol
 from conformance.cases import Sample
 from conformance.fits import Answer, Reference
 from conformance.references.ball import Refused
-from conformance.references.truth import Undecided
+from conformance.references.truth import FULL_PATIENCE, Undecided
 from conformance.workers import Outcome, Target, ValueSet
 
-_PATIENCE = 2**13  # a run has many cases, and `exact` and `accurate` both pass
+_PATIENCE = FULL_PATIENCE._replace(
+    last_digits=2**13
+)  # a run has many cases, and `exact` and `accurate` both pass
 
 
 def references_for(samples: Sequence[Sample]) -> list[Reference]:

@@ -110,7 +110,8 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
         same = (nearest == answer) | (is_nan(nearest) & is_nan(answer))
     exact = certain & same
     special = negation(is_finite(head))
-    unbounded = (allowed == INF) | (special & (settings.derivative > 0))
+    admits_all = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
+    unbounded = admits_all | (special & (settings.derivative > 0))
     excused = unbounded | ((cell.risk > 0) & negation(is_finite(answer))) if limited else unbounded
     known = radius < INF
     sharp = (radius == 0) | (radius < allowed * RADIUS_SHARE)
@@ -118,8 +119,10 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     stored_right = exact & (special | (settings.truncates == 0))
     inside = stored_right | (known & excused) | (sharp & slack & (excess + radius < allowed * MARGIN))
     if integer:  # on a jump both sides pass, so it does not matter which is the true one
-        inside = inside | ((radius < allowed) & (distance < allowed))
+        inside = inside | ((cell.radius < allowed) & (distance < allowed))
     far = negation(is_finite(excess)) | ((excess - radius > allowed) & (radius < excess * RADIUS_SHARE))
+    if integer:
+        far = distance - cell.radius > allowed
     outside = negation(inside) & known & (sharp | far)
     inexact = outside | (certain & negation(same)) | (known & (excess > radius))
     nonzero = negation(nearest == 0) & negation(abs(head) < radius)

@@ -23,7 +23,6 @@ from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER
 _COMPILED = (FLOAT64_TIER, DOUBLE_DOUBLE_TIER)
 _LEVELS = len(_COMPILED) + len(PRECISIONS)
 
-ARB_STEP_LIMIT = 2**21  # scalar steps per question; beyond it, elements stay undecided
 _BLOCK_ELEMENTS = 2**20  # computed elements held between passes: 24 to 40 bytes each
 # Below this much work, in a compiled tier and in Arb, cutting a graph down costs more than it saves.
 _NOT_WORTH_CUTTING = (2**16, 64)
@@ -33,6 +32,16 @@ _SUBNORMAL = np.float64(5e-324)
 
 class Undecided(ArithmeticError):
     """The reference could not decide within its limits."""
+
+
+class Patience(NamedTuple):
+    """How many scalar steps in Arb one question may take. Beyond that, elements stay undecided."""
+
+    verdicts: int
+    last_digits: int  # where no pass or failure hinges on them
+
+
+FULL_PATIENCE = Patience(verdicts=2**21, last_digits=2**21)
 
 
 class Comparison(NamedTuple):
@@ -86,8 +95,7 @@ def _boxes(root: Ball, points: Array, small: int) -> Iterator[list[Array]]:
 class Truth:
     """The graphs over one set of input arrays. What one question computed, the next one reuses."""
 
-    def __init__(self, inputs: dict[Ball, Array], patience: int = ARB_STEP_LIMIT) -> None:
-        """`patience` limits the steps in Arb that go to a last digit, on which no pass or failure hinges."""
+    def __init__(self, inputs: dict[Ball, Array], patience: Patience = FULL_PATIENCE) -> None:
         self.patience = patience
         self.plain = PlainArrays(inputs)
         self._evaluations: dict[tuple[int, Arithmetic], Evaluation] = {}
@@ -97,7 +105,7 @@ class Truth:
         values, flags = self._ask(root, Question("round", dtype, _VALUES_ONLY), None, 0 if narrow else 1)
         if flags.any():
             raise Undecided(
-                f"Rounding {np.count_nonzero(flags):,} of the results needs more than {self.patience:,} "
+                f"Rounding {np.count_nonzero(flags):,} of the results needs more than {self.patience.last_digits:,} "
                 "steps beyond double-double. Pass the input in smaller pieces."
             )
         return values.astype(dtype, copy=False)
@@ -124,7 +132,7 @@ class Truth:
             flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
             element = tuple(map(int, np.unravel_index(flat, root.shape)))
         truth, cut = self._within(root, [np.array([position]) for position in element])
-        truth = Truth(truth.plain) if truth.patience < ARB_STEP_LIMIT else truth
+        truth = Truth(truth.plain, Patience(self.patience.verdicts, self.patience.verdicts))
         return truth._ask(
             cut, question, None if got is None else got.reshape(cut.shape), _first_level(question.arithmetic)
         )
@@ -139,7 +147,9 @@ class Truth:
             (inner,) = root.operands
             answer = self._ask(inner, question, None if got is None else got.reshape(inner.shape), level)
             return Answer(*(part.reshape(root.shape) for part in answer))
-        return self._climb(root, question, got, level, [ARB_STEP_LIMIT], MAYBE_INEXACT | MAYBE_OUTSIDE)
+        return self._climb(
+            root, question, got, level, [self.patience.verdicts], MAYBE_INEXACT | MAYBE_OUTSIDE
+        )
 
     def _climb(
         self, root: Ball, question: Question, got: Array | None, level: int, allowance: list[int], doubts: int
@@ -156,7 +166,7 @@ class Truth:
             boxes = list(_boxes(root, np.argwhere(doubtful), small))
         if in_arb:
             needed = sum(_box_work(root, box) for box in boxes)
-            if needed > allowance[0] or (needed > self.patience and doubts == MAYBE_INEXACT):
+            if needed > allowance[0] or (needed > self.patience.last_digits and doubts == MAYBE_INEXACT):
                 return answer
             allowance[0] -= needed
         for box in boxes:
@@ -202,9 +212,12 @@ class Truth:
         if stored <= _BLOCK_ELEMENTS:
             return None
         for axis, whole in enumerate(root.shape):
-            extent = max(whole * _BLOCK_ELEMENTS // stored, 1)
-            if extent < whole and work(_region(root, axis, extent).root) * whole < 1.5 * work(root) * extent:
-                return axis, extent
+            if whole > 1:
+                extent = -(-whole // -(-stored // _BLOCK_ELEMENTS))
+                block = _region(root, axis, extent).root
+                is_smaller = planner(block, arithmetic.limited).stored_elements < 0.75 * stored
+                if is_smaller and work(block) * whole < 1.5 * work(root) * extent:
+                    return axis, extent
         return None
 
     def _evaluation(self, root: Ball, level: int, arithmetic: Arithmetic) -> Evaluation:

@@ -1,6 +1,7 @@
 """`normalize`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,7 @@ VARIANTS = (
     *DEFAULT_EPSILONS.values(),
     *DEFAULT_AXES.values(),
     common.EMPTY_AXIS,
+    replace(common.EPS_IGNORED, changes={"_gain": normalization.eps_left_out}),
     common.EPS_IGNORED,
     *EPS_PLACES.values(),
     UNGUARDED,

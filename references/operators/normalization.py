@@ -51,6 +51,10 @@ def eps_floors_variance(variance: Ball, eps: float) -> Ball:
     return rsqrt(maximum(variance, eps))
 
 
+def eps_left_out(variance: Ball, eps: float) -> Ball:
+    return _unless_zero(variance, rsqrt(variance))
+
+
 def estimated_rsqrt(variance: Ball, eps: float) -> Ball:
     """x86's RSQRTPS is specified to a relative error of 1.5 * 2**-12."""
     gain = eps_inside_root(variance, eps)
