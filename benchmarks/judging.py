@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from timing import best_times, peak_megabytes, table
 
 import conformance
-from conformance.references.cpu.jobs import thread_count
+from conformance.references.cpu.threads import thread_count
 
 LARGE = [
     ((16384, 1024), 1),

@@ -14,10 +14,10 @@ from conformance.graphs import Graph, Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
-from conformance.references.formats import FLOAT32, FORMATS, Array, Format
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, Format
 from conformance.references.questions import Question
 from conformance.references.regions import work
-from conformance.references.truth import FULL_PATIENCE, Comparison, Patience, Truth
+from conformance.references.truth import Comparison, Effort, Truth
 
 _LARGE = 2**18  # steps, from which memory and whole passes are worth saving
 _COUNT = np.dtype(np.float64)
@@ -33,18 +33,20 @@ class Place(NamedTuple):
 class Reference:
     """The truth about one call. Every answer to that call is held against the same one."""
 
-    def __init__(self, call: Call, patience: Patience = FULL_PATIENCE) -> None:
-        self.call, self.patience = call, patience
+    def __init__(self, call: Call, effort: Effort | None = None) -> None:
+        self.call, self.effort = call, effort or Effort()
         self._truths: dict[Variants, tuple[Graph, Truth]] = {}
 
     def truth(self, variants: Variants = ()) -> tuple[Graph, Truth]:
         if variants not in self._truths:
             graph = graph_of(self.call, variants)
             # A variant that stays undecided is just not named, so it gets no more time than a last digit.
-            patience = (
-                self.patience._replace(verdicts=self.patience.last_digits) if variants else self.patience
+            effort = (
+                Effort(self.effort.last_digits, self.effort.last_digits, compiles=False)
+                if variants
+                else self.effort
             )
-            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)), patience)
+            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)), effort)
             for guard, reason in graph.guards:
                 if truth.rounded(guard, _COUNT):
                     raise Refused(reason)
@@ -194,19 +196,22 @@ class Answer:
 
     def relative_error(self, fit: Fit) -> float:
         """Roughly the largest error as a share of the largest value: from half an ulp up to 1."""
-        worst = float(bool(fit.mismatch))
-        for got, comparison in zip(self.got, fit.comparisons, strict=False):
-            if got is None or comparison is None or not got.size:
-                continue
-            stored = FORMATS.get(got.dtype)
-            with np.errstate(all="ignore"):
-                sizes = np.abs(got.astype(np.float64))
-                largest = sizes.max(where=np.isfinite(sizes), initial=0)
-                ulps = np.maximum(comparison.ulps, 0.5).astype(np.float64)
-                shares = np.minimum(ulps * stored.unit, 1) if stored else ulps / np.maximum(sizes, 1)
-                # Where the answer is far off, it says nothing about the size of the true value.
-                weights = np.where(
-                    (shares > 0.25) & ~(sizes > 0) | ~np.isfinite(sizes), 1, sizes / (largest or 1)
-                )
-            worst = max(worst, float((np.minimum(shares, 1) * weights).max()))
-        return worst
+        pairs = zip(self.got, fit.comparisons, strict=False)
+        errors = (
+            _relative_error(got, each.ulps) for got, each in pairs if got is not None and each and got.size
+        )
+        return max(errors, default=float(bool(fit.mismatch)))
+
+
+def _relative_error(got: Array, ulps: Array) -> float:
+    stored, largest, worst = FORMATS.get(got.dtype), 0.0, 0.0
+    for values, errors in np.nditer([got, ulps], ["external_loop", "buffered"], buffersize=2**16):
+        sizes, errors = np.abs(values.astype(np.float64)), np.maximum(errors, 0.5)
+        shares = np.minimum(errors * stored.unit if stored else errors / np.maximum(sizes, 1), 1)
+        # An answer of zero, infinity or NaN that is far off says nothing about the size of the true value.
+        is_sized = np.isfinite(sizes) & (sizes > 0)
+        if np.any(shares[~is_sized] > 0.25):
+            return 1.0
+        largest = max(largest, sizes.max(where=is_sized, initial=0))
+        worst = max(worst, (shares[is_sized] * sizes[is_sized]).max(initial=0))
+    return max(worst / (largest or 1), (stored or FLOAT64).unit / 2)

@@ -23,7 +23,7 @@ from conformance.catalogue import OPERATORS, operator_named
 from conformance.errors import UsageError
 from conformance.examination import Harvest
 from conformance.profiles import Profile
-from conformance.references.cpu.jobs import thread_count
+from conformance.references.cpu.threads import thread_count
 from conformance.reports.model import Environment, Results
 from conformance.trials import OUR_CPU
 from conformance.workers import Target, Worker, known_targets, parse_targets

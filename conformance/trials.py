@@ -10,16 +10,14 @@ from typing import Any, Protocol
 from conformance.cases import Sample
 from conformance.fits import Answer, Reference
 from conformance.references.ball import Refused
-from conformance.references.truth import FULL_PATIENCE, Undecided
+from conformance.references.truth import Effort, Undecided
 from conformance.workers import Outcome, Target, ValueSet
 
-_PATIENCE = FULL_PATIENCE._replace(
-    last_digits=2**13
-)  # a run has many cases, and `exact` and `accurate` both pass
+_EFFORT = Effort(last_digits=2**13)  # a run has many cases, and `exact` and `accurate` both pass
 
 
 def references_for(samples: Sequence[Sample]) -> list[Reference]:
-    return [Reference(sample.call, _PATIENCE) for sample in samples]
+    return [Reference(sample.call, _EFFORT) for sample in samples]
 
 
 class Runner(Protocol):

@@ -8,12 +8,13 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from conformance.references.arithmetic import Settings
-from conformance.references.primitives import ADD, LOOSEN, MARGIN, Local, Primitive
+from conformance.references.primitives import ADD, LOOSEN, MARGIN, STORED, Local, Primitive
 from conformance.references.scalar import (
     INF,
     Condition,
     Scalar,
     binade,
+    exponent,
     floor,
     is_finite,
     is_nan,
@@ -79,18 +80,21 @@ def _underflow(settings: Settings, size: Scalar, width: Scalar, steps: Scalar = 
 def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_if_exact: bool) -> Cell:
     tier, settings, limited = context
     local = primitive.formula(tier, *(cell.value for cell in cells))
+    if not tier.careful:
+        local = local._replace(special=False)
     heads = [tier.head(cell.value) for cell in cells]
     errors = [cell.error for cell in cells]
     size = abs(tier.head(local.value))
-    # 0 * size is NaN when the tier itself overflowed.
-    own_error = local.own_error + 0 * size if primitive.roundings else local.own_error
+    own_error = local.own_error
+    if primitive.roundings and (tier.careful or primitive is STORED):
+        own_error = own_error + (size - size)  # NaN if the result is not finite
     radius = _carried(primitive, local, heads, [cell.radius for cell in cells], own_error)
 
     rounding: Scalar = 0.0
     inherited = local.spread(*errors)
     if primitive.roundings:
         share = primitive.roundings * settings.unit
-        rounding = share * size + share * inherited
+        rounding = share * size + share * inherited if tier.careful else share * (size + inherited)
         if free_if_exact:
             exact = (inherited == 0) & (radius == 0) & _is_representable(context, local.value)
             rounding = where(exact, 0.0, rounding)
@@ -112,26 +116,17 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
 def as_term(tier: Tier, cell: Cell) -> Cell:
     """A sum of this one term."""
     size = abs(tier.head(cell.value))
-    return cell._replace(mass=where(size < INF, size, 0.0), count=1.0)
+    return cell._replace(mass=where(size < INF, size, 0.0) if tier.careful else size, count=1.0)
 
 
 def merge(tier: Tier, a: Cell, b: Cell) -> Cell:
     """Two partial sums as one. Nothing is charged until `close_sum`, which knows the count."""
     local = ADD.formula(tier, a.value, b.value)
     # An overflow of the tier shows in the mass.
-    radius = a.radius + b.radius + where(local.special, 0.0, local.own_error)
+    radius = a.radius + b.radius + where(tier.careful and local.special, 0.0, local.own_error)
     return Cell(
         local.value, radius, a.error + b.error, larger(a.risk, b.risk), a.mass + b.mass, a.count + b.count
     )
-
-
-def _ceil_log2(count: Scalar) -> Scalar:
-    """For counts up to 2**64, by bisection on the exponent."""
-    rest, bits = larger(count - 1, 0.0), 0.0
-    for width in (32, 16, 8, 4, 2, 1):
-        reaches = rest > 2.0**width - 0.5
-        rest, bits = where(reaches, floor(rest * 2.0**-width), rest), bits + where(reaches, width, 0.0)
-    return bits + rest
 
 
 def close_sum(context: Context, total: Cell) -> Cell:
@@ -139,7 +134,8 @@ def close_sum(context: Context, total: Cell) -> Cell:
     tier, settings, limited = context
     size = abs(tier.head(total.value))
     additions = larger(total.count - 1, 0.0)
-    share = smaller(additions, settings.extra_roundings + _ceil_log2(total.count)) * settings.sum_unit
+    levels = exponent(larger(additions, 1.0)) + 1  # ceil(log2 n)
+    share = smaller(additions, settings.extra_roundings + levels) * settings.sum_unit
     rounding = share * total.mass + share * total.error
     rounding = rounding + where(settings.unit > settings.sum_unit, settings.unit * size, 0.0)
     risk = total.risk

@@ -9,6 +9,7 @@ from functools import cache
 from conformance.references import budgets, rounding
 from conformance.references.arithmetic import Settings
 from conformance.references.budgets import Cell, Context
+from conformance.references.formats import DType
 from conformance.references.primitives import Primitive
 from conformance.references.scalar import Scalar, Term
 from conformance.references.tiers import Tier
@@ -30,8 +31,8 @@ class Kernel:
 class Kernels:
     """The kernels of one tier, with or without the limits of the working format's range."""
 
-    def __init__(self, tier: Tier, limited: bool) -> None:
-        self.tier = tier
+    def __init__(self, tier: Tier, limited: bool, fuses: bool) -> None:
+        self.tier, self.fuses = tier, fuses
         self.context = Context(tier, SETTINGS, limited)
         self.planes = (*tier.parts, "radius", "error", *(["risk"] if limited else []))
         self.total_planes = (*self.planes, "mass", "count")
@@ -96,6 +97,13 @@ class Kernels:
         return self._made[kind, integer]
 
 
+def planes_read(dtype: DType, planes: tuple[str, ...], tier: Tier) -> tuple[str, ...]:
+    """What float64 cannot hold of a 64-bit integer goes in the tail, or else in the radius."""
+    if dtype.kind in "iu" and dtype.itemsize == 8:
+        return *planes, "tail" if "tail" in tier.parts else "radius"
+    return planes
+
+
 @cache
-def kernels(tier: Tier, limited: bool) -> Kernels:
-    return Kernels(tier, limited)
+def kernels(tier: Tier, limited: bool, fuses: bool) -> Kernels:
+    return Kernels(tier, limited, fuses)

@@ -73,6 +73,13 @@ class Region:
 
 def region(root: Ball, axis: int, extent: int) -> Region:
     """The graph for `extent` positions along an axis. Which positions is said when it is bound."""
+    if (Region, axis, extent) not in root.memo:
+        root.memo[Region, axis, extent] = _cut_down(root, axis, extent)
+    made: Region = root.memo[Region, axis, extent]
+    return made
+
+
+def _cut_down(root: Ball, axis: int, extent: int) -> Region:
     cuts: dict[Input, tuple[Ball, int]] = {}
     positions = Input((extent,), (), np.dtype(np.intp))
     done: dict[tuple[Ball, int], Ball] = {}

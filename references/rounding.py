@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from conformance.references.arithmetic import Settings
 from conformance.references.budgets import Cell, Context
 from conformance.references.primitives import MARGIN
@@ -77,73 +79,94 @@ def allowance(settings: Settings, cell: Cell) -> Scalar:
     return BUDGET_FACTOR * cell.error + settings.final_underflow
 
 
-def _float_distance(context: Context, cell: Cell, got: Scalar) -> tuple[Scalar, Scalar]:
+def _float_distance(context: Context, cell: Cell, got: Scalar, truncates: Condition) -> tuple[Scalar, Scalar]:
     """From the value to the answer, and to the nearest number that is stored as the answer."""
     tier, settings, _ = context
-    head, tail = tier.head(cell.value), tier.tail(cell.value)
-    overflowed = abs(got) == INF
-    sign = where(got < 0, -1.0, 1.0)
-    finite = where(overflowed, sign * settings.result_largest, got)
-    gap = _gap(settings, finite)
-    short = sign * ((head - finite) + tail)  # positive where the answer is too small in magnitude
-    inner_gap = where(finite == 0, gap, _gap(settings, finite * _JUST_BELOW))
-    rounded = where(short > 0, short - gap / 2, -short - inner_gap / 2)
-    truncated = where((short > 0) | (finite == 0), abs(short) - gap, -short)
-    excess = where(overflowed, gap / 2 - short, where(settings.truncates > 0, truncated, rounded))
-    return where(overflowed, INF, abs(short)), excess
+    overflowed = tier.careful and abs(got) == INF
+    finite = where(overflowed, where(got < 0, -settings.result_largest, settings.result_largest), got)
+    offset = (tier.head(cell.value) - finite) + tier.tail(cell.value)
+    short = where(got < 0, -offset, offset)  # positive where the answer is too small in magnitude
+    gap = _gap(settings, where(short > 0, finite, finite * _JUST_BELOW))  # on the side of the value
+    excess = abs(offset) - where(truncates, where((short > 0) | (finite == 0), gap, 0.0), 0.5 * gap)
+    return where(overflowed, INF, abs(offset)), where(overflowed, 0.5 * gap - short, excess)
+
+
+class _Standing(NamedTuple):
+    """How an answer stands to a cell, whatever the kind of result."""
+
+    distance: Scalar
+    radius: Scalar
+    allowed: Scalar
+    exact: Condition
+    inexact: Condition
+    inside: Condition
+    beyond: Condition  # outside, unless it is inside
+
+
+def _integer_standing(context: Context, cell: Cell, got: Number) -> _Standing:
+    tier, settings, _ = context
+    distance = abs(tier.head(tier.add(cell.value, tier.negate(got))[0]))
+    # The doubling must not turn "either side of a jump" into two steps.
+    allowed = where(cell.risk > 0, INF, where(cell.error > 1, allowance(settings, cell), cell.error * MARGIN))
+    exact = (cell.radius == 0) & (distance == 0)
+    # On a jump both sides pass, so it does not matter which is the true one.
+    inside = exact | ((cell.radius < allowed) & (distance < allowed))
+    beyond = distance - cell.radius > allowed
+    return _Standing(
+        distance, cell.radius, allowed, exact, distance > cell.radius, inside, beyond | (cell.radius == 0)
+    )
+
+
+def _float_standing(context: Context, cell: Cell, answer: Scalar) -> _Standing:
+    tier, settings, _ = context
+    head, radius, allowed = tier.head(cell.value), cell.radius * MARGIN, allowance(settings, cell)
+    truncates = tier.careful and settings.truncates > 0
+    distance, excess = _float_distance(context, cell, answer, truncates)
+    if tier.careful:
+        nearest, certain = nearest_float(context, cell)
+        same = (nearest == answer) | (is_nan(nearest) & is_nan(answer))
+        exact, inexact = certain & same, (certain & negation(same)) | (excess > radius)
+    else:  # results near overflow, like ties, are left to the next tier
+        radius = where(abs(head) + allowed < settings.result_largest, radius, INF)
+        exact, inexact = excess + radius < 0, excess > radius
+    sharp = (radius == 0) | (radius < allowed * RADIUS_SHARE)
+    within = sharp & (excess + radius < allowed * MARGIN)
+    if tier.careful:  # with no budget, only the tie rule says which of two neighbours is right
+        within = within & ((allowed > 0) | truncates)
+    stored_right = exact & (
+        negation(truncates) | (tier.careful and negation(distance > 0) | negation(is_finite(head)))
+    )
+    far = negation(excess * (1 - RADIUS_SHARE) < larger(allowed, radius / RADIUS_SHARE))
+    return _Standing(
+        distance, radius, allowed, exact, inexact, stored_right | within, far | (tier.careful and sharp)
+    )
 
 
 def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tuple[Scalar, Scalar]:
     """The error in ulps, less the radius, and the flags."""
-    tier, settings, limited = context
+    tier, settings, _ = context
     head, answer = tier.head(cell.value), tier.head(got)
-    radius, allowed = cell.radius * MARGIN, allowance(settings, cell)
-    if integer:
-        nearest, certain = head, radius == 0
-        distance = excess = abs(tier.head(tier.add(cell.value, tier.negate(got))[0]))
-        same = distance == 0
-        # The doubling must not turn "either side of a jump" into two steps.
-        allowed = where(cell.risk > 0, INF, where(cell.error > 1, allowed, cell.error * MARGIN))
-    else:
-        nearest, certain = nearest_float(context, cell)
-        distance, excess = _float_distance(context, cell, answer)
-        same = (nearest == answer) | (is_nan(nearest) & is_nan(answer))
-    exact = certain & same
-    special = negation(is_finite(head))
-    admits_all = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
-    unbounded = admits_all | (special & (settings.derivative > 0))
-    excused = unbounded | ((cell.risk > 0) & negation(is_finite(answer))) if limited else unbounded
-    known = radius < INF
-    sharp = (radius == 0) | (radius < allowed * RADIUS_SHARE)
-    slack = (allowed > 0) | (settings.truncates > 0)
-    stored_right = exact & (special | (settings.truncates == 0))
-    inside = stored_right | (known & excused) | (sharp & slack & (excess + radius < allowed * MARGIN))
-    if integer:  # on a jump both sides pass, so it does not matter which is the true one
-        inside = inside | ((cell.radius < allowed) & (distance < allowed))
-    far = negation(is_finite(excess)) | ((excess - radius > allowed) & (radius < excess * RADIUS_SHARE))
-    if integer:
-        far = distance - cell.radius > allowed
-    outside = negation(inside) & known & (sharp | far)
-    inexact = outside | (certain & negation(same)) | (known & (excess > radius))
-    nonzero = negation(nearest == 0) & negation(abs(head) < radius)
-    wrong_sign = (
-        (head == 0) & (answer == 0) & (radius == 0) & (tier.is_negative(cell.value) != tier.is_negative(got))
+    standing = _integer_standing(context, cell, got) if integer else _float_standing(context, cell, answer)
+    distance, radius, allowed, exact, inexact, inside, beyond = standing
+    known, unbounded = radius < INF, False
+    if tier.careful:
+        admits_all = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
+        unbounded = admits_all | (negation(is_finite(head)) & (settings.derivative > 0))
+        inside = inside | (known & (unbounded | ((cell.risk > 0) & negation(is_finite(answer)))))
+    outside = known & beyond & negation(inside)
+    inexact = outside | (known & inexact)
+    nonzero = negation(abs(head) < larger(radius, 0.5 * settings.result_smallest)) & (head != 0)
+    signs_differ = not integer and tier.is_negative(cell.value) != tier.is_negative(got)
+    is_zero = (head == 0) & (radius == 0 if tier.careful else known)
+    flags = (
+        where(inexact, INEXACT, where(exact, 0.0, MAYBE_INEXACT))
+        + where(outside, OUTSIDE, where(inside, 0.0, MAYBE_OUTSIDE))
+        + where(unbounded | (cell.risk > 0), UNBOUNDED, 0.0)
+        + where(nonzero, where(abs(head) < allowed, NONZERO, NONZERO + REJECTS_ZERO), 0.0)
+        + where(is_zero & (answer == 0) & signs_differ, ZERO_SIGN, 0.0)
     )
-    if integer:
-        wrong_sign = False
-    conditions = {
-        INEXACT: inexact,
-        OUTSIDE: outside,
-        MAYBE_INEXACT: negation(exact | inexact),
-        MAYBE_OUTSIDE: negation(inside | outside),
-        UNBOUNDED: unbounded | (cell.risk > 0),
-        REJECTS_ZERO: nonzero & negation(abs(head) < allowed),
-        NONZERO: nonzero,
-        ZERO_SIGN: wrong_sign,
-    }
-    flags = sum(where(condition, float(flag), 0.0) for flag, condition in conditions.items())
-    ulps = larger(0.0, distance - radius) / _gap(settings, abs(head) + radius)
-    return where(exact & negation(is_finite(nearest)), 0.0, where(known, smaller(ulps, INF), 0.0)), flags
+    ulps = smaller(larger(0.0, distance - radius) / _gap(settings, abs(head) + radius), INF)
+    return where(known & negation(tier.careful and exact & negation(is_finite(answer))), ulps, 0.0), flags
 
 
 def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: bool) -> tuple[Scalar, Scalar]:

@@ -23,7 +23,15 @@ Condition: TypeAlias = Any
 
 
 def _recorder(operation: str, *, reflected: bool = False) -> Callable[[Term, Scalar], Any]:
-    def record(self: Term, other: Scalar) -> Term:
+    def record(self: Term, other: Scalar) -> Scalar:
+        # Planes that are known to be zero, and conditions that are known, leave no code behind.
+        if type(other) is bool and operation in "&|":
+            return other if other == (operation == "|") else self
+        if type(other) is not Term and other == 0:
+            if operation == "*" or (operation == "/" and reflected):
+                return 0.0
+            if operation == "+" or (operation == "-" and not reflected):
+                return self
         return Term(operation, other, self) if reflected else Term(operation, self, other)
 
     return record
@@ -91,15 +99,16 @@ def _recordable(compute: Callable[..., Scalar]) -> Callable[..., Scalar]:
     def operation(*operands: Scalar) -> Scalar:
         if Term in map(type, operands):
             return Term(compute.__name__, *operands)
-        return compute(*operands)
+        result = compute(*operands)
+        return result if arf in map(type, operands) else float(result)
 
     return operation
 
 
 def where(condition: Condition, chosen: Scalar, otherwise: Scalar) -> Scalar:
-    if type(condition) is Term:
+    if type(condition) is Term and not (type(chosen) is type(otherwise) is float and chosen == otherwise):
         return Term("where", condition, chosen, otherwise)
-    return chosen if condition else otherwise
+    return chosen if type(condition) is Term or condition else otherwise
 
 
 def smaller(a: Scalar, b: Scalar) -> Scalar:
@@ -155,8 +164,8 @@ def floor(x: Scalar) -> Scalar:
     x = arf(x)
     if not _is_ordinary(x):
         return x
-    mantissa, exponent = (int(part) for part in x.man_exp())
-    return x if exponent >= 0 else arf((mantissa >> -exponent, 0))
+    mantissa, scale = (int(part) for part in x.man_exp())
+    return x if scale >= 0 else arf((mantissa >> -scale, 0))
 
 
 @_recordable
@@ -171,5 +180,11 @@ def binade(x: Scalar) -> Scalar:
     x = arf(x)
     if not _is_ordinary(x):
         return abs(x)
-    mantissa, exponent = x.man_exp()
-    return arf((1, int(exponent) + mantissa.bit_length() - 1))
+    mantissa, scale = x.man_exp()
+    return arf((1, int(scale) + mantissa.bit_length() - 1))
+
+
+@_recordable
+def exponent(x: Scalar) -> Scalar:
+    """The base-2 logarithm of `binade(x)`, for x of at least 1."""
+    return arf(int(binade(arf(x)).man_exp()[1]))

@@ -1,4 +1,4 @@
-"""The two compiled precisions: float64 and double-double.
+"""The compiled precisions: float64, in a careful and a hasty form, and double-double.
 
 Each operation returns its result and a bound on the error that it made itself. The bound comes
 from the actual remainder, so it is zero when the operation was exact: that is what decides ties.
@@ -33,6 +33,7 @@ class Tier(ABC):
 
     name: str
     parts: tuple[str, ...]  # the float64 planes that hold a number
+    careful = True  # it settles ties, exact zeros, infinities and NaN itself
     tiny: float = TINY  # covers whatever underflows in a bound
 
     @abstractmethod
@@ -136,6 +137,35 @@ class Float64(Tier):
         return floor(x)
 
 
+class HastyFloat64(Float64):
+    """For large arrays: worst-case errors instead of remainders. Whatever is special comes out as unknown."""
+
+    name = "hasty_float64"
+    careful = False
+    tiny = 2.0**-400  # its square is still normal, and some processors are slow on subnormals
+
+    def _rounded(self, x: Scalar) -> Rounded:
+        return x, fma(abs(x), 2.0**-53, self.tiny)
+
+    def add(self, a: Number, b: Number) -> Rounded:
+        return a + b, abs(a + b) * 2.0**-53
+
+    def multiply(self, a: Number, b: Number) -> Rounded:
+        return self._rounded(a * b)
+
+    def divide(self, a: Number, b: Number) -> Rounded:
+        return self._rounded(a / b)
+
+    def sqrt(self, x: Number) -> Rounded:
+        return self._rounded(sqrt(x))
+
+    def times(self, a: Scalar, b: Scalar) -> Scalar:
+        return a * b  # the step's own error has a floor already
+
+    def over(self, a: Scalar, b: Scalar) -> Scalar:
+        return a / b
+
+
 def _normalised(head: Scalar, tail: Scalar) -> Number:
     # A tail of zero or NaN must not disturb the sign of a zero, or an infinity.
     counts = is_finite(tail) & (tail != 0)
@@ -197,4 +227,5 @@ class DoubleDouble(Tier):
 
 
 FLOAT64_TIER = Float64()
+HASTY_TIER = HastyFloat64()
 DOUBLE_DOUBLE_TIER = DoubleDouble()

@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Ball, Reshape
-from conformance.references.cpu.evaluation import CompiledEvaluation
-from conformance.references.exact import PRECISIONS, ExactEvaluation
+from conformance.references.blocks import BLOCK_ELEMENTS, Box, block_split, box_work, boxes_around
 from conformance.references.formats import FLOAT32, FLOAT64, Array, DType
+from conformance.references.ladder import Rung, is_bulk, ladder
 from conformance.references.plain import PlainArrays
 from conformance.references.questions import Answer, Evaluation, Question
-from conformance.references.regions import Region, region, work
+from conformance.references.regions import region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
-from conformance.references.stages import planner
-from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER
 
-_COMPILED = (FLOAT64_TIER, DOUBLE_DOUBLE_TIER)
-_LEVELS = len(_COMPILED) + len(PRECISIONS)
-
-_BLOCK_ELEMENTS = 2**20  # computed elements held between passes: 24 to 40 bytes each
-# Below this much work, in a compiled tier and in Arb, cutting a graph down costs more than it saves.
-_NOT_WORTH_CUTTING = (2**16, 64)
 _VALUES_ONLY = Arithmetic(FLOAT64, FLOAT64)
 _SUBNORMAL = np.float64(5e-324)
 
@@ -34,14 +24,12 @@ class Undecided(ArithmeticError):
     """The reference could not decide within its limits."""
 
 
-class Patience(NamedTuple):
-    """How many scalar steps in Arb one question may take. Beyond that, elements stay undecided."""
+class Effort(NamedTuple):
+    """How many scalar steps in Arb one question may take, beyond which elements stay undecided."""
 
-    verdicts: int
-    last_digits: int  # where no pass or failure hinges on them
-
-
-FULL_PATIENCE = Patience(verdicts=2**21, last_digits=2**21)
+    verdicts: int = 2**21
+    last_digits: int = 2**21  # where no pass or failure hinges on them
+    compiles: bool = True  # a large graph may get kernels of its own
 
 
 class Comparison(NamedTuple):
@@ -50,69 +38,55 @@ class Comparison(NamedTuple):
     union: int
 
 
+class _Climb:
+    """One question on its way up."""
+
+    def __init__(self, question: Question, effort: Effort) -> None:
+        self.question, self.effort, self.steps_left = question, effort, effort.verdicts
+        self.doubts = MAYBE_INEXACT | MAYBE_OUTSIDE  # the flags that could still change the answer
+
+    def note(self, union: int) -> int:
+        """Take in some elements' flags, and return those that must still be settled."""
+        if union & INEXACT:
+            self.doubts &= 0 if union & OUTSIDE else MAYBE_OUTSIDE
+        return union & self.doubts
+
+    def can_afford(self, steps: int, doubts: int) -> bool:
+        if steps > self.steps_left or (doubts == MAYBE_INEXACT and steps > self.effort.last_digits):
+            return False
+        self.steps_left -= steps
+        return True
+
+
 def _union(flags: Array) -> int:
     return int(np.bitwise_or.reduce(flags, axis=None))
 
 
-def _pending(union: int) -> int:
-    """The flags whose elements could still change the answer."""
-    if union & OUTSIDE:
-        return 0
-    return union & (MAYBE_OUTSIDE if union & INEXACT else MAYBE_OUTSIDE | MAYBE_INEXACT)
-
-
-def _region(root: Ball, axis: int, extent: int) -> Region:
-    if (Region, axis, extent) not in root.memo:
-        root.memo[Region, axis, extent] = region(root, axis, extent)
-    cut: Region = root.memo[Region, axis, extent]
-    return cut
-
-
-def _box_work(root: Ball, box: list[Array]) -> int:
-    for axis, positions in enumerate(box):
-        if len(positions) < root.shape[axis]:
-            root = _region(root, axis, len(positions)).root
-    return work(root)
-
-
-def _boxes(root: Ball, points: Array, small: int) -> Iterator[list[Array]]:
-    """Cover the points with outer products of positions, split for as long as that saves work."""
-
-    def around(points: Array) -> list[Array]:
-        return [np.unique(column) for column in points.T]
-
-    box = around(points)
-    whole = _box_work(root, box)
-    if whole > 32 * small and math.prod(map(len, box)) > 2 * len(points):
-        halves = np.array_split(points, 2)
-        if sum(_box_work(root, around(half)) for half in halves) < 0.8 * whole:
-            for half in halves:
-                yield from _boxes(root, half, small)
-            return
-    yield box
+def _is_narrow(arithmetic: Arithmetic) -> bool:
+    return arithmetic.steps is not None and arithmetic.steps.precision <= FLOAT32.precision
 
 
 class Truth:
     """The graphs over one set of input arrays. What one question computed, the next one reuses."""
 
-    def __init__(self, inputs: dict[Ball, Array], patience: Patience = FULL_PATIENCE) -> None:
-        self.patience = patience
+    def __init__(self, inputs: dict[Ball, Array], effort: Effort = Effort()) -> None:  # noqa: B008
+        self.effort = effort
         self.plain = PlainArrays(inputs)
-        self._evaluations: dict[tuple[int, Arithmetic], Evaluation] = {}
+        self._evaluations: dict[tuple[Rung, Arithmetic], Evaluation] = {}
 
     def rounded(self, root: Ball, dtype: DType, *, narrow: bool = False) -> Array:
         """The correctly rounded result. `narrow` says that float64 is likely to be enough."""
-        values, flags = self._ask(root, Question("round", dtype, _VALUES_ONLY), None, 0 if narrow else 1)
+        values, flags = self._ask(root, Question("round", dtype, _VALUES_ONLY), None, narrow)
         if flags.any():
             raise Undecided(
-                f"Rounding {np.count_nonzero(flags):,} of the results needs more than {self.patience.last_digits:,} "
-                "steps beyond double-double. Pass the input in smaller pieces."
+                f"Rounding {np.count_nonzero(flags):,} of the results needs more than "
+                f"{self.effort.last_digits:,} steps beyond double-double. Pass the input in smaller pieces."
             )
         return values.astype(dtype, copy=False)
 
     def compare(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Comparison:
         values, flags = self._ask(
-            root, Question("compare", got.dtype, arithmetic), got, _first_level(arithmetic)
+            root, Question("compare", got.dtype, arithmetic), got, _is_narrow(arithmetic)
         )
         return Comparison(values, flags, _union(flags))
 
@@ -122,22 +96,20 @@ class Truth:
         return None if flags.any() else values.reshape(())
 
     def is_outside(self, root: Ball, element: tuple[int, ...], got: Array, arithmetic: Arithmetic) -> bool:
-        flags = self._ask_at(
-            root, element, Question("compare", got.dtype, arithmetic), np.asarray(got[element])
-        ).flags
-        return bool(_union(flags) & OUTSIDE)
+        question = Question("compare", got.dtype, arithmetic)
+        return bool(_union(self._ask_at(root, element, question, np.asarray(got[element])).flags) & OUTSIDE)
 
     def _ask_at(self, root: Ball, element: tuple[int, ...], question: Question, got: Array | None) -> Answer:
         if isinstance(root, Reshape):
             flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
             element = tuple(map(int, np.unravel_index(flat, root.shape)))
         truth, cut = self._within(root, [np.array([position]) for position in element])
-        truth = Truth(truth.plain, Patience(self.patience.verdicts, self.patience.verdicts))
+        truth = Truth(truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False))
         return truth._ask(
-            cut, question, None if got is None else got.reshape(cut.shape), _first_level(question.arithmetic)
+            cut, question, None if got is None else got.reshape(cut.shape), _is_narrow(question.arithmetic)
         )
 
-    def _ask(self, root: Ball, question: Question, got: Array | None, level: int) -> Answer:
+    def _ask(self, root: Ball, question: Question, got: Array | None, narrow: bool) -> Answer:
         if _SUBNORMAL + _SUBNORMAL == 0:
             raise Undecided(
                 "This thread flushes subnormal numbers to zero, so the reference would be wrong. "
@@ -145,40 +117,35 @@ class Truth:
             )
         if isinstance(root, Reshape):
             (inner,) = root.operands
-            answer = self._ask(inner, question, None if got is None else got.reshape(inner.shape), level)
+            answer = self._ask(inner, question, None if got is None else got.reshape(inner.shape), narrow)
             return Answer(*(part.reshape(root.shape) for part in answer))
-        return self._climb(
-            root, question, got, level, [self.patience.verdicts], MAYBE_INEXACT | MAYBE_OUTSIDE
-        )
+        rungs = ladder(root, question, narrow=narrow, fuses=self._fuses(root, question))
+        return self._climb(root, _Climb(question, self.effort), got, rungs)
 
-    def _climb(
-        self, root: Ball, question: Question, got: Array | None, level: int, allowance: list[int], doubts: int
-    ) -> Answer:
-        answer = self._in_blocks(root, question, got, level)
-        doubts &= _pending(_union(answer.flags))
-        if not doubts or level + 1 == _LEVELS:
+    def _fuses(self, root: Ball, question: Question) -> bool:
+        return self.effort.compiles and is_bulk(root, question.arithmetic)
+
+    def _climb(self, root: Ball, climb: _Climb, got: Array | None, rungs: tuple[Rung, ...]) -> Answer:
+        answer = self._in_blocks(root, climb.question, got, rungs[0], self._fuses(root, climb.question))
+        doubts = climb.note(_union(answer.flags))
+        if not doubts or len(rungs) == 1:
             return answer
-        in_arb = level + 1 >= len(_COMPILED)
-        small = _NOT_WORTH_CUTTING[in_arb]
-        doubtful = answer.flags & doubts
-        boxes: list[list[Array]] = [[]]
-        if work(root) > small and 2 * np.count_nonzero(doubtful) <= root.size:
-            boxes = list(_boxes(root, np.argwhere(doubtful), small))
-        if in_arb:
-            needed = sum(_box_work(root, box) for box in boxes)
-            if needed > allowance[0] or (needed > self.patience.last_digits and doubts == MAYBE_INEXACT):
-                return answer
-            allowance[0] -= needed
+        in_arb = rungs[1].tier is None
+        boxes = boxes_around(root, answer.flags & doubts, in_arb=in_arb)
+        if in_arb and not climb.can_afford(sum(box_work(root, box) for box in boxes or [[]]), doubts):
+            return answer
+        if not boxes:
+            del answer
+            return self._climb(root, climb, got, rungs[1:])
         for box in boxes:
             truth, cut = self._within(root, box)
-            place = np.ix_(*box) if box else ...
-            finer = truth._climb(
-                cut, question, None if got is None else got[place], level + 1, allowance, doubts
+            place = np.ix_(*box)
+            answer.values[place], answer.flags[place] = truth._climb(
+                cut, climb, None if got is None else got[place], rungs[1:]
             )
-            answer.values[place], answer.flags[place] = finer
         return answer
 
-    def _within(self, root: Ball, box: list[Array]) -> tuple[Truth, Ball]:
+    def _within(self, root: Ball, box: Box) -> tuple[Truth, Ball]:
         truth = self
         for axis, positions in enumerate(box):
             if len(positions) < root.shape[axis]:
@@ -186,52 +153,28 @@ class Truth:
         return truth, root
 
     def _cut(self, root: Ball, axis: int, extent: int, chosen: slice | Array) -> tuple[Truth, Ball]:
-        cut = _region(root, axis, extent)
+        cut = region(root, axis, extent)
         pieces = cut.bind(self.plain.__getitem__, chosen)
-        return Truth(self.plain | pieces, self.patience), cut.root
+        return Truth(self.plain | pieces, self.effort), cut.root
 
-    def _in_blocks(self, root: Ball, question: Question, got: Array | None, level: int) -> Answer:
-        split = self._split(root, question.arithmetic) if level < len(_COMPILED) else None
-        if split is None:
-            return self._evaluation(root, level, question.arithmetic).answer(root, question, got)
+    def _in_blocks(
+        self, root: Ball, question: Question, got: Array | None, rung: Rung, fuses: bool
+    ) -> Answer:
+        split = rung.tier and block_split(root, question.arithmetic.limited)
+        if not split:
+            if (rung, question.arithmetic) not in self._evaluations:
+                if work(root) > BLOCK_ELEMENTS:
+                    self._evaluations.clear()
+                self._evaluations[rung, question.arithmetic] = rung.evaluation(
+                    question.arithmetic, self.plain, fuses=fuses
+                )
+            return self._evaluations[rung, question.arithmetic].answer(root, question, got)
         axis, extent = split
         answer = Answer(np.empty(root.shape, question.value_dtype), np.empty(root.shape, np.uint8))
         for start in range(0, root.shape[axis], extent):
             chosen = slice(start, min(start + extent, root.shape[axis]))
             place = (*[slice(None)] * axis, chosen)
             truth, cut = self._cut(root, axis, chosen.stop - start, chosen)
-            answer.values[place], answer.flags[place] = truth._in_blocks(
-                cut, question, None if got is None else got[place], level
-            )
+            block = truth._in_blocks(cut, question, None if got is None else got[place], rung, fuses)
+            answer.values[place], answer.flags[place] = block
         return answer
-
-    @staticmethod
-    def _split(root: Ball, arithmetic: Arithmetic) -> tuple[int, int] | None:
-        """The first axis along which blocks need less memory and repeat little work, and their extent."""
-        stored = planner(root, arithmetic.limited).stored_elements
-        if stored <= _BLOCK_ELEMENTS:
-            return None
-        for axis, whole in enumerate(root.shape):
-            if whole > 1:
-                extent = -(-whole // -(-stored // _BLOCK_ELEMENTS))
-                block = _region(root, axis, extent).root
-                is_smaller = planner(block, arithmetic.limited).stored_elements < 0.75 * stored
-                if is_smaller and work(block) * whole < 1.5 * work(root) * extent:
-                    return axis, extent
-        return None
-
-    def _evaluation(self, root: Ball, level: int, arithmetic: Arithmetic) -> Evaluation:
-        if (level, arithmetic) not in self._evaluations:
-            if work(root) > _BLOCK_ELEMENTS:
-                self._evaluations.clear()
-            self._evaluations[level, arithmetic] = (
-                CompiledEvaluation(_COMPILED[level], arithmetic, self.plain)
-                if level < len(_COMPILED)
-                else ExactEvaluation(PRECISIONS[level - len(_COMPILED)], arithmetic, self.plain)
-            )
-        return self._evaluations[level, arithmetic]
-
-
-def _first_level(arithmetic: Arithmetic) -> int:
-    """Float64 can judge only what is computed in something much narrower."""
-    return 0 if arithmetic.steps and arithmetic.steps.precision <= FLOAT32.precision else 1

@@ -17,7 +17,7 @@ from conformance.references.plain import PlainArrays
 from conformance.references.questions import Answer, Question
 from conformance.references.regions import exact_dtype
 from conformance.references.stages import Load, Planner, Stage, planner
-from conformance.references.tiers import FLOAT64_TIER, Tier
+from conformance.references.tiers import Tier
 
 _FLOAT64 = np.dtype(np.float64)
 _FLAGS = np.dtype(np.uint8)
@@ -77,9 +77,9 @@ def _settings(arithmetic: Arithmetic, dtype: DType) -> Buffer:
 
 
 class CompiledEvaluation:
-    def __init__(self, tier: Tier, arithmetic: Arithmetic, plain: PlainArrays) -> None:
+    def __init__(self, tier: Tier, arithmetic: Arithmetic, plain: PlainArrays, *, fuses: bool) -> None:
         self.arithmetic, self.plain = arithmetic, plain
-        self.kernels = kernels(tier, arithmetic.limited)
+        self.kernels = kernels(tier, arithmetic.limited, fuses)
         self.settings = _settings(arithmetic, _FLOAT64)
         self.buffers: dict[Ball, Buffer] = {}
 
@@ -108,11 +108,7 @@ class CompiledEvaluation:
                 self._buffer(plan, node.operands[0]).array.reshape(len(planes), *node.shape), planes
             )
         targets = ((_FLOAT64, planes),)
-        if (
-            self.kernels.tier is FLOAT64_TIER
-            and isinstance(node, Sum)
-            and products.suits_blas(node, self.arithmetic)
-        ):
+        if "tail" not in planes and isinstance(node, Sum) and products.suits_blas(node, self.arithmetic):
             totals = _buffer(products.totals(node, self.plain, self.arithmetic), products.PLANES)
             return self._run(plan.reading(node), [totals], self.kernels.close_sum, targets, self.settings)[0]
         stage = plan.storing(node)

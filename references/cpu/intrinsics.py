@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-_DOUBLE, _WORD = ir.DoubleType(), ir.IntType(64)
+_DOUBLE, _WORD, _HALF_WORD = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _EXPONENT_BITS = 0x7FF << 52
 
 
@@ -47,6 +47,14 @@ def _binade(typing: Any, x: Any) -> Any:
     return types.float64(types.float64), generate
 
 
+def _exponent(typing: Any, x: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        biased = builder.trunc(builder.lshr(builder.bitcast(arguments[0], _WORD), _WORD(52)), _HALF_WORD)
+        return builder.sitofp(builder.sub(biased, _HALF_WORD(1023)), _DOUBLE)
+
+    return types.float64(types.float64), generate
+
+
 def _pointer(typing: Any, address: Any, element: Any) -> Any:
     result = types.CPointer(element.dtype)
 
@@ -54,6 +62,18 @@ def _pointer(typing: Any, address: Any, element: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(result))
 
     return result(types.int64, element), generate
+
+
+def _prefetch(typing: Any, address: Any) -> Any:
+    """Start reading a cache line. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte = ir.IntType(8).as_pointer()
+        prototype = ir.FunctionType(ir.VoidType(), [byte, *[_HALF_WORD] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], prototype)
+        builder.call(function, [builder.inttoptr(arguments[0], byte), *map(_HALF_WORD, (0, 3, 1))])
+
+    return types.void(types.int64), generate
 
 
 def _call(typing: Any, function: Any, arguments: Any) -> Any:
@@ -67,4 +87,5 @@ def _call(typing: Any, function: Any, arguments: Any) -> Any:
     return types.void(types.int64, types.UniTuple(types.int64, len(arguments))), generate
 
 
-where, binade, pointer, call = map(intrinsic, (_where, _binade, _pointer, _call))
+where, binade, exponent, pointer = map(intrinsic, (_where, _binade, _exponent, _pointer))
+prefetch, call = map(intrinsic, (_prefetch, _call))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +11,13 @@ import numpy as np
 
 from conformance.references.cpu import compiler
 from conformance.references.cpu import sweep as code
+from conformance.references.cpu.threads import on_all_cores, thread_count
 from conformance.references.formats import Array, DType
-from conformance.references.kernels import Kernel, Kernels
+from conformance.references.fusion import Deferred, Held, fuse
+from conformance.references.kernels import Kernel, Kernels, planes_read
 from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage
+
+Value = Held | Deferred
 
 _THREADED = 2**17  # elements in a pass, from which threads pay for their start
 _PARTS = 16  # fixed, so that the order of a sum does not depend on the number of threads
@@ -30,12 +32,6 @@ class Layout(NamedTuple):
     planes: tuple[str, ...]
 
 
-def thread_count() -> int:
-    if chosen := os.environ.get("CONFORMANCE_THREADS"):
-        return max(int(chosen), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True)
 class Job:
     words: Array
@@ -48,8 +44,7 @@ class Job:
             code.sweep(self.words, addresses, 0, self.tiles, 0, 1, 0)
             return
         totals = np.zeros(self.tiles * self.parts * code.REGISTER if self.parts > 1 else 0)
-        threads = thread_count()
-        pieces = 1 if self.parts > 1 else min(self.tiles, 4 * threads)
+        pieces = 1 if self.parts > 1 else min(self.tiles, 8 * thread_count())
         tasks = [
             (self.tiles * piece // pieces, self.tiles * (piece + 1) // pieces, part)
             for piece in range(pieces)
@@ -59,8 +54,7 @@ class Job:
         def do(task: tuple[int, int, int]) -> None:
             code.sweep(self.words, addresses, *task, self.parts, totals.ctypes.data)
 
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(do, tasks))
+        on_all_cores(do, tasks)
         if self.parts > 1:
             do((0, self.tiles, -1))
 
@@ -87,6 +81,9 @@ class _Encoder:
         self.lines: list[list[int]] = []
         self.registers = 1  # the first is the sweep's own spare
         self.spare: list[int] = []
+        self.done: dict[Deferred, Held] = {}
+        self.fuses = kernels.fuses
+        self.sides, self.width = self._tile()
 
     def fresh(self) -> int:
         self.registers += 1
@@ -95,18 +92,52 @@ class _Encoder:
     def line(self, *fields: int) -> None:
         self.lines.append([*fields, *[0] * (code.FIELDS - len(fields))])
 
-    def compute(self, kernel: Kernel, *operands: int) -> int:
-        result = self.spare.pop() if self.spare else self.fresh()
-        self.line(code.COMPUTE, compiler.compute_address(kernel), result, *operands)
-        return result
-
-    def accumulate(self, term: int, *, running: bool) -> int:
-        total = self.fresh()
-        totals = self.fresh() if running else total
-        self.line(
-            code.ACCUMULATE, compiler.compute_address(self.kernels.add_term), totals, total, term, running
+    def compute(self, kernel: Kernel, *operands: Value) -> Value:
+        """On large arrays the work is put off, so that one kernel does many steps."""
+        result = Deferred(kernel, operands)
+        if not self.fuses:
+            return self.held(result)
+        return (
+            result
+            if len(fuse(result)[1]) <= code.MOST_OPERANDS
+            else Deferred(kernel, tuple(map(self.held, operands)))
         )
-        return totals
+
+    def held(self, value: Value, *, running: bool = False) -> Held:
+        if isinstance(value, Held):
+            return value
+        if value not in self.done:
+            kernel, operands = (
+                fuse(value) if self.fuses else (value.kernel, [*map(self.held, value.operands)])
+            )
+            place = (
+                operands[0].place
+                if kernel.accumulates and not running
+                else self.spare.pop()
+                if self.spare
+                else self.fresh()
+            )
+            kind = code.ACCUMULATE if kernel.accumulates else code.COMPUTE
+            self.line(
+                kind,
+                compiler.compute_address(
+                    kernel,
+                    running=running,
+                    uniform=tuple(n for n, each in enumerate(operands) if each.uniform),
+                ),
+                place,
+                *(each.place for each in operands),
+            )
+            self.done[value] = Held(
+                place, self.kernels.total_planes if kernel.accumulates else self.kernels.planes
+            )
+        return self.done[value]
+
+    def accumulate(self, term: Value, *, running: bool) -> Held:
+        if isinstance(term, Deferred) and len(fuse(term)[1]) == code.MOST_OPERANDS:
+            term = self.held(term)
+        total = Held(self.fresh(), self.kernels.total_planes)
+        return self.held(Deferred(self.kernels.add_term, (total, term)), running=running)
 
     def move(
         self,
@@ -127,8 +158,8 @@ class _Encoder:
         access = self.accesses.setdefault((*strides.values(), layout.dtype.itemsize), len(self.accesses))
         for turn, (axis, index) in enumerate(picks):
             self.line(code.PICK, 0, index, access, own[axis], turn == 0)
-        wide = layout.dtype.kind in "iu" and layout.dtype.itemsize == 8 and "tail" in self.kernels.planes
-        mover = compiler.mover_address(layout.dtype, loads=kind == code.LOAD, has_tail=wide)
+        wide = "tail" in planes_read(layout.dtype, (), self.kernels.tier)
+        mover = compiler.mover_address(layout.dtype, loads=kind != code.STORE, has_tail=wide)
         table = compiler.widening_table(layout.dtype)
         for position, plane in enumerate(layout.planes):
             place, offset = register + compiler.plane_offset(plane), start + position * plane_stride
@@ -145,41 +176,47 @@ class _Encoder:
 
     def load(
         self, buffer: int, layout: Layout, placement: Placement, picks: Sequence[tuple[int, int]] = ()
-    ) -> int:
+    ) -> Held:
         register = self.fresh()  # its own, since it keeps its zeros and is refilled only when it moves
-        self.move(code.LOAD, register, buffer, layout, placement, picks)
-        return register
+        tiled = (axis for axis, side in zip(self.along + self.kept, self.sides, strict=True) if side > 1)
+        uniform = self.fuses and not picks and set(placement).isdisjoint(tiled)
+        self.move(code.LOAD_ONE if uniform else code.LOAD, register, buffer, layout, placement, picks)
+        return Held(register, planes_read(layout.dtype, layout.planes, self.kernels.tier), uniform)
 
-    def steps(self, layouts: Sequence[Layout]) -> int:
+    def steps(self, layouts: Sequence[Layout]) -> Value:
         steps = self.stage.steps
         uses = [_operands(step) for step in steps]
         last_use = {operand: position for position, operands in enumerate(uses) for operand in operands}
-        held: list[int] = []
+        values: list[Value] = []
         buffers = iter(enumerate(layouts, start=1))
         for position, step in enumerate(steps):
+            operands = [values[each] for each in uses[position]]
             match step:
                 case Load(_, placement, picks):
-                    held.append(
-                        self.load(*next(buffers), placement, [(a, held[index]) for a, index in picks])
+                    indices = [(axis, self.held(values[index]).place) for axis, index in picks]
+                    values.append(self.load(*next(buffers), placement, indices))
+                case Compute(primitive, free_if_exact):
+                    values.append(self.compute(self.kernels.step(primitive, free_if_exact), *operands))
+                case Accumulate():
+                    values.append(
+                        self.compute(self.kernels.close_sum, self.accumulate(*operands, running=True))
                     )
-                case Compute(primitive, free_if_exact, operands):
-                    kernel = self.kernels.step(primitive, free_if_exact)
-                    held.append(self.compute(kernel, *(held[operand] for operand in operands)))
-                case Accumulate(operand):
-                    held.append(
-                        self.compute(self.kernels.close_sum, self.accumulate(held[operand], running=True))
-                    )
-            done = {each for each in uses[position] if last_use[each] == position}
-            self.spare += [held[each] for each in sorted(done) if not isinstance(steps[each], Load)]
-        return held[-1]
+            for each in sorted(set(uses[position])) if not self.fuses else ():
+                if last_use[each] == position and not isinstance(steps[each], Load):
+                    self.spare.append(self.held(values[each]).place)
+        return values[-1]
 
-    def tile(self) -> tuple[list[int], int]:
+    def _tile(self) -> tuple[list[int], int]:
         """The tile's extents, and how many running totals it keeps."""
         shape, stage = self.stage.shape, self.stage
         length = math.prod(shape[axis] for axis in self.along)
         room = code.LANES
         if self.rows_are_contiguous:
-            room = 1 if stage.sums and length >= code.LANES else max(_WIDTH, code.LANES // max(length, 1))
+            room = (
+                1
+                if length >= (code.LANES if stage.sums else _WIDTH)
+                else max(_WIDTH, code.LANES // max(length, 1))
+            )
         columns = _box([shape[axis] for axis in self.kept], room)
         width = math.prod(columns)
         rows = _box([shape[axis] for axis in self.along], code.LANES // width)
@@ -209,17 +246,18 @@ def encode(
     whole: Placement = tuple(range(len(stage.shape)))
     total, body = -1, 0
     if stage.sums:
-        total, body = encoder.accumulate(result, running=False), len(encoder.lines)
-        result = encoder.compute(kernels.close_sum, total)
+        totals = encoder.accumulate(result, running=False)
+        total, body = totals.place, len(encoder.lines)
+        result = encoder.compute(kernels.close_sum, totals)
         whole = tuple(None if axis in stage.along else axis for axis in whole)
     if last:
         further = [encoder.load(1 + n, layout, whole) for n, layout in enumerate(sources) if n >= loads]
         result = encoder.compute(last, result, *further)
     for buffer, layout in enumerate(targets, start=1 + len(sources)):
-        encoder.move(code.STORE, result, buffer, layout, whole)
+        encoder.move(code.STORE, encoder.held(result).place, buffer, layout, whole)
 
     extents = [stage.shape[axis] for axis in encoder.along + encoder.kept]
-    tile, width = encoder.tile()
+    tile, width = encoder.sides, encoder.width
     along, lines = len(encoder.along), len(encoder.lines)
     merge = compiler.compute_address(kernels.merge) if stage.sums else 0
     header = [

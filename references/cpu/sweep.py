@@ -8,7 +8,7 @@ This loop is compiled once; it reaches each primitive through its address.
 import numpy as np
 from numba import njit
 
-from conformance.references.cpu.intrinsics import call, pointer
+from conformance.references.cpu.intrinsics import call, pointer, prefetch
 from conformance.references.formats import Array
 
 LANES = 512
@@ -18,11 +18,13 @@ REGISTER = PLANE_COUNT * PLANE_STRIDE
 
 # An instruction is a row of integers: its kind, a kernel's address, a position in the registers, and:
 LOAD = 0  # access, buffer, byte offset, table of values, whether it uses the picked offsets
-STORE = 1  # the same
-PICK = 2  # access, bytes per index, whether to start from the access's own offsets
-COMPUTE = 3  # three operands
-ACCUMULATE = 4  # total, term, whether to keep the running totals
-FIELDS = 8
+LOAD_ONE = 1  # the same, for a value that all the lanes share
+STORE = 2  # the same
+PICK = 3  # access, bytes per index, whether to start from the access's own offsets
+COMPUTE = 4  # the positions of its operands, among which a running total comes first
+ACCUMULATE = 5  # the same
+MOST_OPERANDS = 13
+FIELDS = 3 + MOST_OPERANDS
 
 # The header of a job.
 RANK, ALONG, ACCESSES, BODY, INSTRUCTIONS, REGISTERS, WIDTH, TOTAL, MERGE = range(9)
@@ -59,6 +61,29 @@ def _lay_out(tile: Array, strides: Array, offsets: Array) -> tuple[int, int]:
     return (run if run >= _SHORTEST_RUN else 1), step
 
 
+@njit(cache=True, inline="always")
+def _merge(kernel: int, count: int, width: int, total: int, other: int, pair: Array) -> None:
+    pair[0], pair[1] = total // 8, other // 8
+    call(kernel, (count, width, 0, 0, np.int64(pair.ctypes.data), 0, 0))
+
+
+@njit(cache=True, inline="always")
+def _clear(register: int, lanes: int) -> None:
+    planes = pointer(register, np.float64)
+    for lane in range(0, lanes, 8):  # whole vectors, which spares a call of memset for each plane
+        for plane in range(PLANE_COUNT):
+            for at in range(8):
+                planes[plane * PLANE_STRIDE + lane + at] = 0.0
+
+
+@njit(cache=True, inline="always")
+def _fetch_ahead(address: int, previous: int, size: int) -> None:
+    """The next tile lies as far on again. The processor foresees that only if tiles follow without a gap."""
+    if address - previous > size:
+        for byte in range(0, size, 64):
+            prefetch(2 * address - previous + byte)
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: int, totals: int) -> None:
     """Do tiles `first` to `last` of the kept axes. buffers[0] is the address of the settings.
@@ -82,9 +107,8 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
     memory = np.empty(job[REGISTERS] * REGISTER + 8, np.float64)
     base = (np.int64(memory.ctypes.data) + 63) // 64 * 64
     registers = pointer(base, np.float64)
-    for plane in range(job[REGISTERS] * PLANE_COUNT):
-        for lane in range(lanes):
-            registers[plane * PLANE_STRIDE + lane] = 0.0
+    for register in range(job[REGISTERS]):
+        _clear(base + 8 * REGISTER * register, lanes)
     scratch = np.empty((accesses + 1) * lanes + 3 * accesses + rank + instructions, np.int64)
     tables, picked = np.int64(scratch.ctypes.data), accesses * lanes
     runs = scratch[picked + lanes :]
@@ -95,7 +119,7 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
     for line in range(instructions):
         loaded[line] = -1
 
-    total = base + 8 * job[TOTAL]
+    total, words, pair = base + 8 * job[TOTAL], np.int64(job.ctypes.data), np.empty(2, np.int64)
     first_step, last_step = (steps * part // parts, steps * (part + 1) // parts) if part >= 0 else (0, 0)
     for kept in range(first, last):
         _position(kept, extents, tile, along, rank, origin)
@@ -104,9 +128,7 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
         for line in range(job[BODY]):
             at = code_start + line * FIELDS
             if job[at] == ACCUMULATE:
-                for plane in range(PLANE_COUNT):
-                    for lane in range(width):
-                        registers[job[at + 3] + plane * PLANE_STRIDE + lane] = 0.0
+                _clear(base + 8 * job[at + 3], width)
 
         # One more turn than there are steps: the last runs what follows a sum.
         for step in range(first_step, last_step + sums):
@@ -120,20 +142,16 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                 saved = totals + 8 * REGISTER * parts * kept
                 if part < 0:
                     for each in range(parts):
-                        call(job[MERGE], (width, width, 0, total, saved + 8 * REGISTER * each, 0, buffers[0]))
+                        _merge(job[MERGE], width, width, total, saved + 8 * REGISTER * each, pair)
                 elif parts > 1:
-                    call(job[MERGE], (width, width, 0, saved + 8 * REGISTER * part, total, 0, buffers[0]))
+                    _merge(job[MERGE], width, width, saved + 8 * REGISTER * part, total, pair)
                     break
-                rows = width // columns
-                while rows > 1:
-                    half = rows // 2 * columns
-                    rows -= rows // 2
-                    # Through the spare register: a kernel is vectorised only if its operands lie apart.
-                    for plane in range(PLANE_COUNT):
-                        source = job[TOTAL] + plane * PLANE_STRIDE + rows * columns
-                        for lane in range(half):
-                            registers[plane * PLANE_STRIDE + lane] = registers[source + lane]
-                    call(job[MERGE], (half, half, 0, total, base, 0, buffers[0]))
+                if width > columns:  # fold the rows into a vector's worth, and that into one
+                    vector = min(max(8 // columns, 1) * columns, width)
+                    _clear(base, vector)
+                    _merge(job[MERGE], width, vector, base, total, pair)
+                    _clear(total, columns)
+                    _merge(job[MERGE], vector, columns, total, base, pair)
                 count, first_line, last_line = columns, job[BODY], instructions
 
             for access in range(accesses):
@@ -146,10 +164,8 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                 at = code_start + line * FIELDS
                 kind, kernel, place = job[at], job[at + 1], base + 8 * job[at + 2]
                 a, b, c = job[at + 3], job[at + 4], job[at + 5]
-                if kind == COMPUTE:
-                    call(kernel, (count, 0, place, base + 8 * a, base + 8 * b, base + 8 * c, buffers[0]))
-                elif kind == ACCUMULATE:
-                    call(kernel, (count, width, place * c, base + 8 * a, base + 8 * b, 0, buffers[0]))
+                if kind >= COMPUTE:
+                    call(kernel, (count, width, place, base, words + 8 * (at + 3), buffers[0], 0))
                 elif kind == PICK:
                     for lane in range(count):
                         before = scratch[(a * lanes if c else picked) + lane]
@@ -159,10 +175,12 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                     if job[at + 7]:
                         call(kernel, (count, 1, 0, place, address, tables + 8 * picked, job[at + 6]))
                     elif kind == STORE or loaded[line] != address:
-                        offsets = tables + 8 * a * lanes
-                        call(
-                            kernel,
-                            (count, runs[2 * a], runs[2 * a + 1], place, address, offsets, job[at + 6]),
-                        )
+                        offsets, run, stride = tables + 8 * a * lanes, runs[2 * a], runs[2 * a + 1]
+                        moved = 1 if kind == LOAD_ONE else count
+                        call(kernel, (moved, run, stride, place, address, offsets, job[at + 6]))
+                        if run == lanes and stride == 1:
+                            _fetch_ahead(
+                                address, loaded[line], lanes * job[HEADER + 2 * rank + a * (rank + 1) + rank]
+                            )
                         loaded[line] = address if count == lanes else -1
-    memory[0] = 0.0  # Numba frees an array after its last use, and does not count uses of its address
+    memory[0] = pair[0] = 0  # Numba frees an array after its last use, and does not count uses of its address

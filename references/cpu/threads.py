@@ -1,0 +1,42 @@
+"""The threads that compiled code runs on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def thread_count() -> int:
+    if chosen := os.environ.get("CONFORMANCE_THREADS"):
+        return max(int(chosen), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(helpers: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(helpers, "conformance")
+
+
+def on_all_cores(do: Callable[[T], object], tasks: Sequence[T]) -> None:
+    """The calling thread works too. Tasks write to raw memory, so none may outlive this call."""
+    waiting = iter(tasks)
+
+    def work() -> None:
+        for task in waiting:
+            do(task)
+
+    helpers = thread_count() - 1
+    started = [_pool(helpers, os.getpid()).submit(work) for _ in range(min(helpers, len(tasks) - 1))]
+    try:
+        work()
+    finally:
+        list(waiting)
+        for each in started:
+            if not each.cancel():
+                each.result()

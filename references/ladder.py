@@ -1,0 +1,50 @@
+"""The precisions that a question climbs through, lowest first."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from conformance.references.arithmetic import Arithmetic
+from conformance.references.ball import Ball, Scan, walk
+from conformance.references.cpu.evaluation import CompiledEvaluation
+from conformance.references.exact import PRECISIONS, ExactEvaluation
+from conformance.references.plain import PlainArrays
+from conformance.references.questions import Evaluation, Question
+from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER, HASTY_TIER, Tier
+
+_WORTH_FUSING = 2**21  # elements, from which a graph earns kernels of its own
+
+
+class Rung(NamedTuple):
+    tier: Tier | None  # None for Arb
+    precision: int = 0
+
+    def evaluation(self, arithmetic: Arithmetic, plain: PlainArrays, *, fuses: bool) -> Evaluation:
+        if self.tier is None:
+            return ExactEvaluation(self.precision, arithmetic, plain)
+        return CompiledEvaluation(self.tier, arithmetic, plain, fuses=fuses)
+
+
+_UPPER = (Rung(DOUBLE_DOUBLE_TIER), *(Rung(None, precision) for precision in PRECISIONS))
+
+
+def _traits(root: Ball) -> tuple[int, bool]:
+    if "traits" not in root.memo:
+        nodes = list(walk(root))
+        root.memo["traits"] = max(node.size for node in nodes), any(isinstance(node, Scan) for node in nodes)
+    traits: tuple[int, bool] = root.memo["traits"]
+    return traits
+
+
+def is_bulk(root: Ball, arithmetic: Arithmetic) -> bool:
+    """Arithmetics with limits serve diagnosis, which asks each of them too seldom to compile for."""
+    return _traits(root)[0] >= _WORTH_FUSING and not (arithmetic.limited or arithmetic.truncates)
+
+
+def ladder(root: Ball, question: Question, *, narrow: bool, fuses: bool) -> tuple[Rung, ...]:
+    """Float64 can settle only what is `narrow`: computed in float32 or less."""
+    if not narrow:
+        return _UPPER
+    # Integers and running sums are full of exact ties, which only remainders can tell.
+    is_hasty = fuses and not question.integer and not _traits(root)[1]
+    return Rung(HASTY_TIER if is_hasty else FLOAT64_TIER), *_UPPER
