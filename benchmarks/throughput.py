@@ -23,6 +23,7 @@ from conformance.catalogue import operator_named
 from conformance.drawing import draw_cases
 from conformance.examination import prepared
 from conformance.inquiry import Inquiry
+from conformance.lanes import collect_rarely
 from conformance.profiles import Profile
 from conformance.trials import Subject, subject_for
 from conformance.workers import Worker, parse_targets
@@ -84,6 +85,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     os.environ["CONFORMANCE_THREADS"] = "1"
     torch.set_num_threads(1)
+    collect_rarely()  # as in a run, and for both sides
     contenders = {
         "torch": (lambda x, axis, ddof: torch.var(torch.from_numpy(x), axis, correction=ddof), 500),
         "jax:jit": (lambda x, axis, ddof: jnp.var(x, axis, ddof=ddof), 100),

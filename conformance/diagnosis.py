@@ -64,12 +64,20 @@ def storage_format(answer: Answer) -> Format | None:
     return next((each for each in formats if each and each.precision < FLOAT32.precision), None)
 
 
+_applicable: dict[str, list[Variant]] = {}
+
+
 def applicable(call: Call) -> list[Variant]:
-    return [
-        variant
-        for variant in (*call.operator.variants, ZERO_GRADIENT)
-        if (call.gradient or not variant.only_gradient) and variant.when(call.arguments)
-    ]
+    """It depends on the signature alone, and calls come in runs of one signature."""
+    if call.signature not in _applicable:
+        if len(_applicable) > 1024:
+            _applicable.clear()
+        _applicable[call.signature] = [
+            variant
+            for variant in (*call.operator.variants, ZERO_GRADIENT)
+            if (call.gradient or not variant.only_gradient) and variant.when(call.arguments)
+        ]
+    return _applicable[call.signature]
 
 
 def loosest(tight: Arithmetic, any_order: bool = True) -> Arithmetic:

@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 _RECIPES_PER_CASE = {"long": 8, "huge": 3}
 _ARB_ELEMENTS = 200  # float64 cases beyond this size leave out extreme values, for the sake of time
+_REPEATS = 2  # a small signature costs far more to draw, plan and compile than to fill again
 _OVERSAMPLING = 2
 
 
@@ -143,7 +144,7 @@ def _recipes(dtype: str, size: str, signature: Signature, turn: int) -> tuple[st
     if not elements:
         return (names[0],)
     if size not in _RECIPES_PER_CASE:
-        return tuple(names)
+        return *names, *[name for name in names if not RECIPES[name].extreme] * _REPEATS
     # Constant data drifts most in a long sum. The other recipes take turns.
     names.remove("constant")
     more = _RECIPES_PER_CASE[size] - 1

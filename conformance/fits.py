@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from operator import or_
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,8 +18,8 @@ from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, Format
 from conformance.references.questions import Question
-from conformance.references.regions import work
 from conformance.references.truth import Comparison, Effort, Truth
+from conformance.stacks import LARGEST, Stack
 
 _LARGE = 2**18  # steps, from which memory and whole passes are worth saving
 _COUNT = np.dtype(np.float64)
@@ -133,6 +135,7 @@ class Answer:
         self.reference, self.call = reference, reference.call
         self.got: list[Array | None] = list(leaves(got))
         self.tight = declared or reference.tight()
+        self._stack: tuple[Stack, int] | None = None
         self._fits: dict[tuple[Variants, Arithmetic], Fit] = {}
 
     @cached_property
@@ -160,39 +163,50 @@ class Answer:
     def compare(self, variants: Variants, arithmetic: Arithmetic, suspect: Place | None = None) -> Fit:
         """`suspect` is an element to try first, since one failure settles it."""
         try:
-            graph, truth = self.reference.truth(variants)
+            graph = graph_of(self.call, variants)
+            if graph.guards:
+                self.reference.truth(variants)
         except Refused:
             return Fit(mismatch="refused")
         except UsageError:
             return Fit(mismatch="invalid")
-        if len(self.got) != len(graph.outputs):
-            return Fit(mismatch="shape")
-        given = [
-            (o, dtype, got)
-            for o, dtype, got in zip(graph.outputs, graph.dtypes, self.got, strict=True)
-            if got is not None
-        ]
-        if any(got.shape != output.shape for output, _, got in given):
-            return Fit(mismatch="shape")
-        if any(got.dtype != dtype for _, dtype, got in given):
-            return Fit(mismatch="dtype")
-        if graph.working != self.reference.tight().steps and arithmetic.steps == self.tight.steps:
-            arithmetic = replace(arithmetic, steps=graph.working, sums=graph.working)  # a variant's own dtype
+        if mismatch := self._mismatch(graph):
+            return Fit(mismatch=mismatch)
         if (
-            suspect
-            and (got := self.got[suspect.output]) is not None
-            and work(graph.outputs[suspect.output]) > _LARGE
+            variants
+            and graph.working != self.reference.tight().steps
+            and arithmetic.steps == self.tight.steps
         ):
-            if truth.is_outside(graph.outputs[suspect.output], suspect.element, got, arithmetic):
+            arithmetic = replace(
+                arithmetic, steps=graph.working, sums=graph.working
+            )  # the variant's own dtype
+        comparisons: tuple[Comparison | None, ...] | None
+        comparisons = self._stack and self._stack[0].comparisons(graph, arithmetic, self._stack[1])
+        if comparisons is None:
+            graph, truth = self.reference.truth(variants)
+            got = suspect and self.got[suspect.output]
+            if (
+                suspect
+                and got is not None
+                and truth.is_outside(graph.outputs[suspect.output], suspect.element, got, arithmetic)
+            ):
                 return Fit(rounding.OUTSIDE)
-        comparisons = tuple(
-            None if got is None else truth.compare(output, got, arithmetic)
-            for output, got in zip(graph.outputs, self.got, strict=True)
-        )
-        flags = 0
-        for each in comparisons:
-            flags |= each.union if each else 0
-        return Fit(flags, None, comparisons)
+            comparisons = tuple(
+                None if got is None else truth.compare(output, got, arithmetic)
+                for output, got in zip(graph.outputs, self.got, strict=True)
+            )
+        return Fit(reduce(or_, (each.union for each in comparisons if each), 0), None, comparisons)
+
+    def _mismatch(self, graph: Graph) -> Mismatch | None:
+        if len(self.got) != len(graph.outputs):
+            return "shape"
+        found: Mismatch | None = None
+        for output, dtype, got in zip(graph.outputs, graph.dtypes, self.got, strict=True):
+            if got is not None and got.shape != output.shape:
+                return "shape"
+            if got is not None and got.dtype != dtype:
+                found = "dtype"
+        return found
 
     def relative_error(self, fit: Fit) -> float:
         """Roughly the largest error as a share of the largest value: from half an ulp up to 1."""
@@ -201,6 +215,16 @@ class Answer:
             _relative_error(got, each.ulps) for got, each in pairs if got is not None and each and got.size
         )
         return max(errors, default=float(bool(fit.mismatch)))
+
+
+def stack_up(answers: Sequence[Answer]) -> None:
+    """Let answers to one signature share their passes."""
+    kinds = [[None if got is None else (got.shape, got.dtype) for got in answer.got] for answer in answers]
+    alike = [answer for answer, kind in zip(answers, kinds, strict=True) if kind == kinds[0] and all(kind)]
+    if len(alike) > 1 and 0 < alike[0].call.size <= LARGEST and all(np.size(got) for got in alike[0].got):
+        stack = Stack([answer.call for answer in alike], [answer.got for answer in alike])  # type: ignore[misc]
+        for position, answer in enumerate(alike):
+            answer._stack = stack, position
 
 
 def _relative_error(got: Array, ulps: Array) -> float:

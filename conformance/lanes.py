@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -39,10 +40,17 @@ def subjects(targets: Sequence[Target], python: str) -> list[Subject]:
     return [every[target] for target in targets]
 
 
+def collect_rarely() -> None:
+    """A unit holds thousands of trials, and the usual collections would walk them again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def _start_lane() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
     os.environ["CONFORMANCE_THREADS"] = "1"
     threadpool_limits(1)
+    collect_rarely()
 
     def die_with_parent() -> None:
         parent = multiprocessing.parent_process()

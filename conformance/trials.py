@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from conformance.cases import Sample
-from conformance.fits import Answer, Reference
+from conformance.fits import Answer, Reference, stack_up
 from conformance.references.ball import Refused
 from conformance.references.truth import Effort, Undecided
 from conformance.workers import Outcome, Target, ValueSet
@@ -70,7 +70,9 @@ class Subject:
     def trials(self, samples: Sequence[Sample], references: Sequence[Reference] = ()) -> list[Trial]:
         """The samples share a signature. Give their references to share those with other subjects."""
         references = references or references_for(samples)
-        return list(map(Trial, samples, references, self.outcomes(samples, references)))
+        trials = list(map(Trial, samples, references, self.outcomes(samples, references)))
+        stack_up([trial.answer for trial in trials if trial.outcome.status == "returned"])
+        return trials
 
     def trial(self, sample: Sample) -> Trial:
         return self.trials([sample])[0]

@@ -62,6 +62,13 @@ def _union(flags: Array) -> int:
     return int(np.bitwise_or.reduce(flags, axis=None))
 
 
+def is_settled(union: int) -> bool:
+    """Whether no more precision could change what these flags say."""
+    return bool(union & OUTSIDE) or not union & (
+        MAYBE_OUTSIDE if union & INEXACT else MAYBE_OUTSIDE | MAYBE_INEXACT
+    )
+
+
 def _is_narrow(arithmetic: Arithmetic) -> bool:
     return arithmetic.steps is not None and arithmetic.steps.precision <= FLOAT32.precision
 
@@ -90,6 +97,12 @@ class Truth:
         )
         return Comparison(values, flags, _union(flags))
 
+    def glance(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Answer:
+        """Like `compare`, but at the lowest precision only."""
+        return self._ask(
+            root, Question("compare", got.dtype, arithmetic), got, _is_narrow(arithmetic), climbs=False
+        )
+
     def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
         """The answer for one element, or None if it is undecided."""
         values, flags = self._ask_at(root, element, question, None)
@@ -109,7 +122,9 @@ class Truth:
             cut, question, None if got is None else got.reshape(cut.shape), _is_narrow(question.arithmetic)
         )
 
-    def _ask(self, root: Ball, question: Question, got: Array | None, narrow: bool) -> Answer:
+    def _ask(
+        self, root: Ball, question: Question, got: Array | None, narrow: bool, climbs: bool = True
+    ) -> Answer:
         if _SUBNORMAL + _SUBNORMAL == 0:
             raise Undecided(
                 "This thread flushes subnormal numbers to zero, so the reference would be wrong. "
@@ -117,10 +132,12 @@ class Truth:
             )
         if isinstance(root, Reshape):
             (inner,) = root.operands
-            answer = self._ask(inner, question, None if got is None else got.reshape(inner.shape), narrow)
+            answer = self._ask(
+                inner, question, None if got is None else got.reshape(inner.shape), narrow, climbs
+            )
             return Answer(*(part.reshape(root.shape) for part in answer))
         rungs = ladder(root, question, narrow=narrow, fuses=self._fuses(root, question))
-        return self._climb(root, _Climb(question, self.effort), got, rungs)
+        return self._climb(root, _Climb(question, self.effort), got, rungs if climbs else rungs[:1])
 
     def _fuses(self, root: Ball, question: Question) -> bool:
         return self.effort.compiles and is_bulk(root, question.arithmetic)
