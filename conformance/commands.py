@@ -68,9 +68,10 @@ def list_(arguments: Namespace) -> int:
         }
         for each in OPERATORS.values()
     ]
-    targets = [{"name": target.name, "installed": installed(target)} for target in known_targets()]
     if arguments.json:
-        print(json.dumps({"operators": operators, "targets": targets}, indent=1))
+        targets = {target.name: installed(target) for target in known_targets()}
+        present = [name for name, is_installed in targets.items() if is_installed]
+        print(json.dumps({"operators": operators, "targets": list(targets), "installed": present}, indent=1))
         return 0
     print("Operators")
     for each in OPERATORS.values():

@@ -94,6 +94,11 @@ class CompiledEvaluation:
         values, flags = self._run(stage, sources, last, targets, _settings(self.arithmetic, question.dtype))
         return Answer(values.array, flags.array)
 
+    def planes(self, root: Ball) -> dict[str, Array]:
+        """The values, radii and budgets of a computed node."""
+        buffer = self._buffer(planner(root, self.arithmetic.limited), root)
+        return dict(zip(buffer.planes, buffer.array, strict=True))
+
     def _buffer(self, plan: Planner, node: Ball) -> Buffer:
         if node not in self.buffers:
             self.buffers[node] = self._compute(plan, node)

@@ -1,0 +1,143 @@
+"""The reference against an oracle in fractions and mpmath that shares no code with it."""
+
+import numpy as np
+import oracle
+import pytest
+from subjects import call_on, units
+
+import conformance
+from conformance.calls import leaves
+from conformance.catalogue import OPERATORS
+from conformance.examination import prepared
+from conformance.fits import Answer, Reference
+from conformance.profiles import Profile
+from conformance.references import blocks, ladder
+from conformance.references.ball import Refused
+
+BFLOAT16 = np.dtype("bfloat16")
+
+
+def assert_same(mine, theirs, call):
+    for got, true in zip(leaves(mine), leaves(theirs), strict=True):
+        assert (got.dtype, got.shape) == (true.dtype, true.shape), call
+        same = (got == true) | ((got != got) & (true != true))
+        if call.gradient:  # where there is no derivative, either may say so with an infinity or NaN
+            same |= ~np.isfinite(got) & ~np.isfinite(true)
+        assert np.all(same), (str(call), call.flat, got, true)
+
+
+def check_against_oracle(name, seed, profile, dtypes=None, step=1):
+    checked = 0
+    for (operator, dtype, _), cases in units(tuple(OPERATORS), seed, profile).items():
+        if operator != name or (dtypes and dtype not in dtypes):
+            continue
+        for samples, _ in prepared(cases):
+            for call in (sample.call for sample in samples[:24:step]):
+                reference = Reference(call)
+                try:
+                    true = call_on(oracle, call)
+                except (ValueError, ZeroDivisionError):
+                    with pytest.raises(Refused):
+                        reference.rounded()
+                    continue
+                assert_same(reference.rounded(), true, call)
+                assert Answer(reference, true).fit.passed, call
+                assert call.gradient or Answer(reference, true).fit.exact, call
+                checked += 1
+    assert checked >= 10
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_generated_cases_are_correctly_rounded(name):
+    """The recipes reach overflow, underflow, cancellation, ties, NaN and infinities."""
+    check_against_oracle(name, 11, Profile(tiny=4, medium=1, long=0, huge=0))
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_fused_kernels_and_blocks_give_the_same(name, monkeypatch):
+    monkeypatch.setattr(ladder, "_WORTH_FUSING", 1)
+    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 4)
+    check_against_oracle(name, 12, Profile(tiny=0, medium=1, long=0, huge=0), dtypes=["float32"])
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, (0, 2), None])
+@pytest.mark.parametrize("name", ["var", "sum"])
+def test_long_axes_on_several_threads(name, axis):
+    x = np.random.default_rng(0).normal(3, 1, (67, 5, 1031)).astype(np.float32).transpose(2, 1, 0)[::-1]
+    assert np.array_equal(
+        conformance.reference(name, x, axis=axis), oracle.forward(name, {"x": x, "axis": axis})
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("name", ["cumsum", "sort"])
+def test_long_scans_and_orderings(name, axis):
+    x = np.random.default_rng(1).normal(0, 1, (1031, 19)).astype(np.float32)
+    arguments = {"x": x, "axis": axis}
+    true = oracle.forward(name, arguments)
+    assert np.array_equal(conformance.reference(name, x, axis=axis), true)
+    assert np.array_equal(
+        conformance.reference(name, x, axis=axis, cotangent=true), *oracle.backward(name, arguments, true)
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
+def test_products_through_blas(dtype):
+    rng = np.random.default_rng(2)
+    x, y = rng.normal(size=(2, 33, 70)).astype(dtype), rng.normal(size=(70, 40)).astype(dtype)
+    x[0, 0, 0], x[1, 2, 3] = np.nan, np.inf
+    mine, true = conformance.reference("matmul", x, y), oracle.forward("matmul", {"x": x, "y": y})
+    assert np.array_equal(mine.astype(float), true.astype(float), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "true"),
+    [
+        ("mean", [1.7e308, 1.7e308], 1.7e308),
+        ("sum", [1e308, 1e308, -1e308, 5e-324, -1e308], 5e-324),
+        ("sum", [1.0, 2.0**-53, 2.0**-1074], 1 + 2.0**-52),  # a tie, broken a thousand bits down
+        ("sum", [1.0, 2.0**-53], 1.0),
+        ("std", [-1e-200, 1e-200], 1e-200),
+        ("std", [-1e300, 1e300], 1e300),
+        ("var", [1e300, 1e300, 1e300], 0.0),
+        ("var", [-1e200, 1e200], np.inf),
+        ("var", [2.0**52 + 1, 2.0**52 + 2], 0.25),
+        ("mean", [5e-324, 0.0], 0.0),
+        ("mean", [1.5e-323, 0.0], 1e-323),
+    ],
+)
+def test_float64_at_the_ends_of_its_range(name, values, true):
+    assert conformance.reference(name, np.array(values)) == true
+
+
+def test_a_tie_that_is_reached_through_irrational_numbers():
+    x = np.ones(2048, BFLOAT16)
+    y = np.where(np.arange(2048) < 1281, 1, -1).astype(BFLOAT16)  # the cosine is 257/1024
+    assert conformance.reference("cosine_similarity", x, y) == 0.25
+
+
+def test_64_bit_integers_keep_every_digit():
+    x = np.array([2**63 - 1, -(2**63), 2**53 + 1])
+    assert conformance.reference("sort", x).tolist() == [-(2**63), 2**53 + 1, 2**63 - 1]
+    assert conformance.reference("sum", x) == 2**53
+    assert conformance.reference("var", x[2] + np.array([0, 1])) == 0.25
+    assert conformance.reference("sum", np.array([2**64 - 2, 1], np.uint64)) == 2**64 - 1
+
+
+def test_work_beyond_the_limit_is_undecided_and_never_guessed():
+    x = np.random.default_rng(3).normal(size=2**21) * 1e200
+    with pytest.raises(conformance.Undecided, match="smaller pieces"):
+        conformance.reference("std", x)
+    verdict = conformance.judge("std", x, output=np.float64(1e200))
+    assert (verdict.grade, verdict.passed, verdict.conclusive) == ("undecided", False, False)
+
+
+def test_flushing_subnormals_in_this_thread_is_refused():
+    torch = pytest.importorskip("torch")
+    x = np.ones(3)
+    assert torch.set_flush_denormal(True)
+    try:
+        with pytest.raises(conformance.Undecided, match="flushes"):
+            conformance.reference("sum", x)
+    finally:
+        torch.set_flush_denormal(False)
