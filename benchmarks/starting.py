@@ -8,7 +8,11 @@ import time
 
 from timing import table
 
-JUDGE = "import conformance, numpy as np; x = np.random.rand({}, 1000).astype('f4'); conformance.judge('var', x, output=x.var(1), axis=1)"
+JUDGE = """
+import conformance, numpy as np
+x = np.random.rand({}, 1000).astype("float32")
+conformance.judge("var", x, output=x.var(1), axis=1)
+"""
 COMMANDS = {
     "conformance --help": ["-m", "conformance", "--help"],
     "import and judge 10×1000": ["-c", JUDGE.format(10)],

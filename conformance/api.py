@@ -109,7 +109,8 @@ def _answer(
         parts = list(leaves(output))
     elif len(graph.outputs) > 1 and call.gradient:
         raise UsageError(
-            f"{operator} has gradients for {' and '.join(call.wrt)}. Pass them as a tuple, with None for any to leave out."
+            f"{operator} has gradients for {' and '.join(call.wrt)}. "
+            "Pass them as a tuple, with None for any to leave out."
         )
     if all(part is None for part in parts):
         raise UsageError("output is None, so there is nothing to judge.")

@@ -256,7 +256,7 @@ class Diagnosis:
     def _marked(self, found: Explanation) -> Explanation:
         """Work in a narrow format fits any small error, unless results use all its digits and no more."""
         dtype = next(dtype for dtype, stored in FORMATS.items() if stored == found.arithmetic.steps)
-        results = [got for got in self.answer.got if got is not None]
+        results = [got.flat[: 2**12] for got in self.answer.got if got is not None]
         with np.errstate(all="ignore"):
             narrowed = [got.astype(dtype) for got in results]
             has_mark = any(

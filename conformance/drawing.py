@@ -115,7 +115,7 @@ def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signa
     """
     traits = {id(signature): _traits(signature) for signature in pool}
     seen: set[Any] = set()
-    chosen = []
+    chosen: list[Signature] = []
 
     def novelty(signature: Signature) -> float:
         own = traits[id(signature)]

@@ -188,7 +188,7 @@ class Answer:
             if (
                 suspect
                 and got is not None
-                and truth.is_outside(graph.outputs[suspect.output], suspect.element, got, arithmetic)
+                and truth.fails_near(graph.outputs[suspect.output], suspect.element, got, arithmetic)
             ):
                 return Fit(rounding.OUTSIDE)
             comparisons = tuple(
@@ -221,7 +221,11 @@ def stack_up(answers: Sequence[Answer]) -> None:
     """Let answers to one signature share their passes."""
     kinds = [[None if got is None else (got.shape, got.dtype) for got in answer.got] for answer in answers]
     alike = [answer for answer, kind in zip(answers, kinds, strict=True) if kind == kinds[0] and all(kind)]
-    if len(alike) > 1 and 0 < alike[0].call.size <= LARGEST and all(np.size(got) for got in alike[0].got):
+    if (
+        len(alike) > 1
+        and 0 < alike[0].call.size <= LARGEST
+        and all(got is not None and got.size for got in alike[0].got)
+    ):
         stack = Stack([answer.call for answer in alike], [answer.got for answer in alike])  # type: ignore[misc]
         for position, answer in enumerate(alike):
             answer._stack = stack, position

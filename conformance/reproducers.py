@@ -52,7 +52,8 @@ def _array(array: Array) -> str:
     period = next(periods, len(bits))
     if period > _LITERAL:
         packed = base64.b64encode(zlib.compress(flat.tobytes(), 9)).decode()
-        return f'np.frombuffer(zlib.decompress(base64.b64decode("{packed}")), {_dtype(array.dtype)}).reshape({array.shape}).copy()'
+        raw = f'zlib.decompress(base64.b64decode("{packed}"))'
+        return f"np.frombuffer({raw}, {_dtype(array.dtype)}).reshape({array.shape}).copy()"
     values = "[" + ", ".join(_number(each, array.dtype) for each in flat[:period]) + "]"
     literal = f"np.array({values}, {_dtype(array.dtype)})"
     if period < len(bits):
@@ -107,8 +108,9 @@ def _check(assessment: Assessment, found: Difference) -> list[str]:
     dtype = graph.dtypes[found.place.output]
     cast = "float" if dtype in FORMATS else "int"
     true = float(found.value) if dtype in FORMATS else int(found.value)
+    element = ", ".join(map(str, found.place.element)) or "()"
     lines = [
-        f"value = {cast}(got{_path(graph.structure, found.place.output)}[{', '.join(map(str, found.place.element)) or '()'}])",
+        f"value = {cast}(got{_path(graph.structure, found.place.output)}[{element}])",
         f"true = {_literal(true)}  # correctly rounded to {dtype.name}",
         'print("got", value, "true", true)',
     ]

@@ -95,9 +95,8 @@ def run(
     named = dict.fromkeys(operator_named(name) for name in selection.operators) or OPERATORS.values()
     operators = [each.name for each in named if not dtypes or set(dtypes) & set(each.dtypes)]
     if not operators:
-        raise UsageError(
-            f"Nothing is selected: {', '.join(each.name for each in named)} has no cases in {', '.join(dtypes)}."
-        )
+        names = ", ".join(each.name for each in named)
+        raise UsageError(f"Nothing is selected: there are no cases of {names} in {', '.join(dtypes)}.")
     targets = parse_targets(selection.targets) or known_targets()
 
     versions: dict[str, str] = {}

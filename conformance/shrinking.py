@@ -50,7 +50,8 @@ def _rebuilt(
 def _cut(extent: int, kept: slice, sample: Sample) -> Sample | None:
     """Every axis of this extent is cut alike, which keeps operands in step without knowing the operator."""
     return _rebuilt(
-        sample, lambda array: array[(..., *(kept if n == extent else slice(None) for n in array.shape))]
+        sample,
+        lambda array: np.asarray(array[tuple(kept if n == extent else slice(None) for n in array.shape)]),
     )
 
 
@@ -67,7 +68,7 @@ def _signature_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
         yield "threads", lambda sample: replace(sample, threads=1)
     for extent in sorted({n for array in _arrays(sample) for n in array.shape if n > 1}, reverse=True):
         for size in dict.fromkeys(size for size in (1, 2, extent // 16, extent // 2) if 0 < size < extent):
-            if size > 2 or extent < 64 or size == 2:
+            if size > 1 or extent < 64:
                 yield (extent, size), partial(_cut, extent, slice(size))
         yield (extent, "end"), partial(_cut, extent, slice(extent // 2, None))
     for name in sample.call.params:
@@ -86,14 +87,16 @@ def _with_digits(digits: int, array: Array) -> Array:
         )
 
 
+def _periodic(period: int, array: Array) -> Array:
+    return np.resize(array.flat[:period], array.shape)
+
+
 def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
     if max(array.size for array in _arrays(sample)) > 16:
         for period in (1, 2, 7):  # a short period keeps a long witness short to write down
             yield (
                 period,
-                partial(
-                    _rebuilt, change=lambda array, period=period: np.resize(array.flat[:period], array.shape)
-                ),
+                partial(_rebuilt, change=partial(_periodic, period)),
             )
     for digits in (1, 2, 4, 6):
         yield (digits,), partial(_rebuilt, change=partial(_with_digits, digits))

@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
     def apply(self, array: Array) -> Array:
         array = np.asarray(array, order="C")
-        return array if self == Layout() or not array.ndim else eval(self.source("array"), {"array": array})  # type: ignore[no-any-return]
+        return array if self == Layout() or not array.ndim else eval(self.source("array"), {"array": array})
 
 
 class Operand(NamedTuple):

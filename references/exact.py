@@ -226,7 +226,7 @@ class ExactEvaluation:
             case View() | Reshape():
                 return _Cells(first.distinct, rearranged(node, first.which))
             case Take(along=along):
-                index = list(np.indices(first.which.shape, sparse=True))
+                index: list[Array] = list(np.indices(first.which.shape, sparse=True))
                 for axis, picks in zip(along, others, strict=True):
                     index[axis] = np.array([float(cell.value.head) for cell in picks.distinct], np.intp)[
                         picks.which

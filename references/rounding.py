@@ -175,7 +175,6 @@ def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: boo
         cell = wrapped(context, cell)
     if kind == "compare":
         return compare(context, cell, got, integer=integer)
-    head = context.tier.head(cell.value)
     if kind == "budget":
         allowed = allowance(context.settings, cell)
         sharp = (cell.radius == 0) | (cell.radius < allowed * RADIUS_SHARE)

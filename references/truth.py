@@ -17,6 +17,7 @@ from conformance.references.regions import region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
 
 _VALUES_ONLY = Arithmetic(FLOAT64, FLOAT64)
+_NEAR = 16
 _SUBNORMAL = np.float64(5e-324)
 
 
@@ -105,22 +106,31 @@ class Truth:
 
     def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
         """The answer for one element, or None if it is undecided."""
-        values, flags = self._ask_at(root, element, question, None)
+        values, flags = self._ask_near(root, element, 1, question, None)
         return None if flags.any() else values.reshape(())
 
-    def is_outside(self, root: Ball, element: tuple[int, ...], got: Array, arithmetic: Arithmetic) -> bool:
+    def fails_near(self, root: Ball, element: tuple[int, ...], got: Array, arithmetic: Arithmetic) -> bool:
+        """A cheap look at the neighbourhood of one element."""
         question = Question("compare", got.dtype, arithmetic)
-        return bool(_union(self._ask_at(root, element, question, np.asarray(got[element])).flags) & OUTSIDE)
+        return bool(_union(self._ask_near(root, element, _NEAR, question, got).flags) & OUTSIDE)
 
-    def _ask_at(self, root: Ball, element: tuple[int, ...], question: Question, got: Array | None) -> Answer:
+    def _ask_near(
+        self, root: Ball, element: tuple[int, ...], side: int, question: Question, got: Array | None
+    ) -> Answer:
         if isinstance(root, Reshape):
             flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
             element = tuple(map(int, np.unravel_index(flat, root.shape)))
-        truth, cut = self._within(root, [np.array([position]) for position in element])
-        truth = Truth(truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False))
-        return truth._ask(
-            cut, question, None if got is None else got.reshape(cut.shape), _is_narrow(question.arithmetic)
+        starts = (
+            max(min(position, extent - side), 0) for position, extent in zip(element, root.shape, strict=True)
         )
+        box = [
+            np.arange(start, min(start + side, extent))
+            for start, extent in zip(starts, root.shape, strict=True)
+        ]
+        near = None if got is None else np.asarray(got.reshape(root.shape)[np.ix_(*box)])
+        truth, cut = self._within(root, box)
+        truth = Truth(truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False))
+        return truth._ask(cut, question, near, _is_narrow(question.arithmetic))
 
     def _ask(
         self, root: Ball, question: Question, got: Array | None, narrow: bool, climbs: bool = True

@@ -34,7 +34,7 @@ if __name__ == "__main__":
         results = [alarms(cases) for cases in units(tuple(OPERATORS), seed, PROFILES[sys.argv[1]]).values()]
         found = [alarm for each, _ in results for alarm in each]
         print(
-            f"seed {seed}: {len(found)} false alarms in {sum(count for _, count in results):,} conclusive cases",
+            f"seed {seed}: {len(found)} alarms in {sum(count for _, count in results):,} conclusive cases",
             *found,
             sep="\n  ",
             flush=True,

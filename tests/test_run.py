@@ -220,7 +220,8 @@ from conformance.adapters.for_numpy import NumPy
 
 class Fragile(NumPy):
     bindings = {"sum": lambda call: Binding(
-        "os.abort() if np.isnan(x).any() else time.sleep(99) if np.isinf(x).any() else x.sum()", imports="import os, time"
+        "os.abort() if np.isnan(x).any() else time.sleep(99) if np.isinf(x).any() else x.sum()",
+        imports="import os, time"
     )}
 
 ADAPTER = Fragile()

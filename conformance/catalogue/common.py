@@ -26,7 +26,7 @@ def float_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
 
 
 def first_dtype(arguments: Arguments) -> DType:
-    return next(leaves(arguments["x"])).dtype  # type: ignore[no-any-return]
+    return next(leaves(arguments["x"])).dtype
 
 
 def is_integer(arguments: Arguments) -> bool:

@@ -60,7 +60,7 @@ ROUND = Operator(
         Question(
             "rounding",
             "And for integers, to tens?",
-            {"x": np.int32([25, 35, -25, -35, 26]), "decimals": -1},
+            {"x": np.array([25, 35, -25, -35, 26], np.int32), "decimals": -1},
             "to even",
             _ANSWERS,
         ),

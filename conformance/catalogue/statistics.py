@@ -211,7 +211,7 @@ VAR = Operator(
         Question(
             "dtypes",
             "What does int32 give?",
-            {"x": np.int32([1, 2, 4]), "ddof": 0},
+            {"x": np.array([1, 2, 4], np.int32), "ddof": 0},
             "float64",
             {INTEGERS_GIVE_FLOAT32.cause: "float32"},
         ),
@@ -290,7 +290,7 @@ CUMSUM = Operator(
         Question(
             "dtypes",
             "What does int8 give?",
-            {"x": np.int8([100, 100]), "axis": 0},
+            {"x": np.array([100, 100], np.int8), "axis": 0},
             "int64",
             {INTEGER_TOTALS[1].cause: "int8, wrapping"},
         ),

@@ -131,7 +131,7 @@ def normalize(
     else:
         results = [
             pooled([sample], *given)[0] for sample, *given in zip(samples, means, stddevs, strict=True)
-        ]  # type: ignore[arg-type]
+        ]
     return results if isinstance(x, list) else results[0]
 
 
