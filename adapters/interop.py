@@ -1,4 +1,4 @@
-"""Read any supported library's array as a NumPy array."""
+"""Read any supported library's array as a NumPy array, or where it lies on a GPU, as a CuPy one."""
 
 import sys
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .wire import dtype_named
+
+_CUDA_MEMORY = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
@@ -18,6 +20,29 @@ def to_numpy(array: Any) -> NDArray[Any]:
     if cupy and isinstance(array, cupy.ndarray):
         return np.asarray(array.get(order="A"))
     return np.asarray(array)
+
+
+def gpu_index(array: Any) -> int | None:
+    """Which CUDA device holds the array, if any does."""
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+        return None
+    try:
+        kind, index = array.__dlpack_device__()
+    except (BufferError, ValueError):  # spread over several devices, or on one that DLPack has no name for
+        return None
+    return int(index) if kind in _CUDA_MEMORY else None
+
+
+def to_cupy(array: Any) -> Any:
+    """The same memory. DLPack makes CuPy's current stream wait for the work that fills it."""
+    import cupy
+
+    torch = sys.modules.get("torch")
+    if isinstance(array, cupy.ndarray):
+        return array
+    with cupy.cuda.Device(gpu_index(array)):
+        is_tensor = torch and isinstance(array, torch.Tensor)
+        return cupy.from_dlpack(array.detach().resolve_conj().resolve_neg() if is_tensor else array)
 
 
 def _from_torch(torch: Any, tensor: Any) -> NDArray[Any]:

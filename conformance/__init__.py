@@ -7,13 +7,24 @@ if TYPE_CHECKING:
     from conformance.api import assert_conforms, judge, reference
     from conformance.errors import UsageError
     from conformance.references.ball import Refused
+    from conformance.references.gpu.devices import NoDevice
     from conformance.references.truth import Undecided
     from conformance.verdicts import Verdict
 
-__all__ = ["Refused", "Undecided", "UsageError", "Verdict", "assert_conforms", "judge", "reference"]
+__all__ = [
+    "NoDevice",
+    "Refused",
+    "Undecided",
+    "UsageError",
+    "Verdict",
+    "assert_conforms",
+    "judge",
+    "reference",
+]
 
 # Importing the package must cost nothing, so each name is fetched on first use.
 _HOMES = {
+    "NoDevice": "references.gpu.devices",
     "Refused": "references.ball",
     "Undecided": "references.truth",
     "UsageError": "errors",

@@ -7,30 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from conformance.calls import Nested, as_array, dtype_named, leaves, parse_call
+from conformance.calls import Nested, as_array, device_for, dtype_named, leaves, mapped, parse_call
 from conformance.catalogue import operator_named
 from conformance.descriptions import array_text, difference
-from conformance.errors import UsageError, unknown_name
+from conformance.errors import UsageError
 from conformance.fits import Answer, Reference
 from conformance.graphs import graph_of
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array, DType, Format
+from conformance.references.gpu.arrays import DeviceArray
 from conformance.verdicts import Verdict, verdict_on
 
 
 def reference(
-    operator: str, /, *inputs: Any, cotangent: Any = None, device: str = "cpu", **params: Any
+    operator: str, /, *inputs: Any, cotangent: Any = None, device: str | None = None, **params: Any
 ) -> Nested:
-    """The correctly rounded result, as NumPy arrays.
+    """The correctly rounded result: NumPy arrays, or CuPy arrays if an input is on the GPU that computes it.
 
     With `cotangent` it is the vector-Jacobian product: one array, or a tuple if several inputs have one.
+    `device` is "cpu" or "cuda", and by default the one that holds the data.
     """
-    if device != "cpu":
-        raise unknown_name("device", device, ["cpu"])
-    call = parse_call(operator_named(operator), inputs, params, cotangent)
-    result = Reference(call).rounded()
+    device = device_for(device, [inputs, list(params.values()), cotangent])
+    call = parse_call(operator_named(operator), inputs, params, cotangent, device)
+    result = mapped(_exported, Reference(call, device=device).rounded())
     return result[0] if len(call.wrt) == 1 else result
+
+
+def _exported(array: Any) -> Any:
+    return array.home.driver.export(array) if isinstance(array, DeviceArray) else array
 
 
 def judge(
@@ -42,6 +47,7 @@ def judge(
     accumulator: Any = None,
     intermediates: Any = None,
     strict: bool = False,
+    device: str | None = None,
     **params: Any,
 ) -> Verdict:
     """Grade `output` as the result of the call, or with `cotangent` as its vector-Jacobian product.
@@ -50,7 +56,8 @@ def judge(
     held. With `strict`, a `lossy` result does not pass.
     """
     return verdict_on(
-        _answer(operator, inputs, params, output, cotangent, accumulator, intermediates), strict=strict
+        _answer(operator, inputs, params, output, cotangent, accumulator, intermediates, device),
+        strict=strict,
     )
 
 
@@ -63,11 +70,12 @@ def assert_conforms(
     accumulator: Any = None,
     intermediates: Any = None,
     strict: bool = False,
+    device: str | None = None,
     **params: Any,
 ) -> Verdict:
     """Like `judge`, but raises an AssertionError that says why, unless the verdict passes."""
     __tracebackhide__ = True  # for pytest
-    answer = _answer(operator, inputs, params, output, cotangent, accumulator, intermediates)
+    answer = _answer(operator, inputs, params, output, cotangent, accumulator, intermediates, device)
     verdict = verdict_on(answer, strict=strict)
     if verdict.passed:
         return verdict
@@ -93,13 +101,15 @@ def _answer(
     cotangent: Any,
     accumulator: Any,
     intermediates: Any,
+    device: str | None,
 ) -> Answer:
-    call = parse_call(operator_named(operator), inputs, params, cotangent)
-    truth = Reference(call)
+    device = device_for(device, [inputs, list(params.values()), cotangent, output])
+    call = parse_call(operator_named(operator), inputs, params, cotangent, device)
+    truth = Reference(call, device=device)
     try:
         graph = graph_of(call)
     except Refused:
-        return Answer(truth, as_array("output", output))
+        return Answer(truth, as_array("output", output, device))
     parts = [output]
     if isinstance(output, tuple | list) and (
         len(graph.outputs) > 1
@@ -117,13 +127,16 @@ def _answer(
     if not call.gradient and any(part is None for part in parts):
         raise UsageError("output holds None, which only a gradient that is left out may be.")
     dtypes = [*graph.dtypes, *graph.dtypes[-1:] * len(parts)]
-    got = [None if part is None else _output(part, dtype) for part, dtype in zip(parts, dtypes, strict=False)]
+    got = [
+        None if part is None else _output(part, dtype, device)
+        for part, dtype in zip(parts, dtypes, strict=False)
+    ]
     return Answer(truth, got, _declared(truth.tight(), accumulator, intermediates))
 
 
-def _output(value: Any, dtype: DType) -> Array:
+def _output(value: Any, dtype: DType, device: str) -> Array:
     """Python's own numbers have no dtype, so they are read in the result's."""
-    array = as_array("output", value)
+    array = as_array("output", value, device)
     if hasattr(value, "dtype") or (dtype not in FORMATS and array.dtype in FORMATS):
         return array
     with np.errstate(over="ignore"):

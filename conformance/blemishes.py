@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,12 @@ from conformance.causes import Cause
 from conformance.diagnosis import applicable
 from conformance.fits import Answer, Place
 from conformance.references import rounding
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array
+from conformance.references.ball import Ball, Input, Shape, constant, where
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, DType
+from conformance.references.plain import device_of
+from conformance.references.truth import Effort, Truth
+
+_SINGULAR = rounding.UNBOUNDED | rounding.INEXACT
 
 
 class Blemish(NamedTuple):
@@ -20,29 +26,31 @@ class Blemish(NamedTuple):
     bounds: tuple[float, float] | None = None  # None: exactly on the true value
 
 
+@lru_cache(maxsize=256)
+def _extremes(shape: Shape, dtype: DType) -> tuple[Ball, Ball]:
+    x, limit = Input(shape, (), dtype), 2.0 ** (max(FORMATS[dtype].max_exponent, FLOAT32.max_exponent) // 4)
+    size = abs(x)
+    return x, where(size > limit, size < constant(np.inf), where(size > 0, size < 1 / limit, 0)).sum()
+
+
 def is_extreme(array: Array) -> bool:
     """Whether a fourth power leaves the range of the format that the array is worked on in."""
     if array.dtype not in FORMATS:
         return False
-    reach = max(FORMATS[array.dtype].max_exponent, FLOAT32.max_exponent) // 4
-    return bool((np.abs(np.frexp(array.astype(np.float64))[1]) > reach).any())
+    x, count = _extremes(array.shape, array.dtype)
+    truth = Truth({x: array}, Effort(compiles=False), device_of(array))
+    return bool(np.asarray(truth.rounded(count, np.dtype(np.float32), narrow=True)))
 
 
 def _overflow(answer: Answer) -> Blemish | None:
     """NaN or infinity for a finite result, where the budget has no bound to refuse it."""
-    if not answer.fit.flags & rounding.UNBOUNDED or not any(map(is_extreme, answer.call.flat)):
+    if not (place := answer.fit.worst(_SINGULAR)) or (got := answer.got[place.output]) is None:
         return None
-    for position, (got, each) in enumerate(zip(answer.got, answer.fit.comparisons, strict=True)):
-        if (
-            got is not None
-            and each
-            and (lost := ~np.isfinite(got) & (each.flags & rounding.INEXACT != 0)).any()
-        ):
-            place = Place(position, tuple(map(int, np.unravel_index(lost.argmax(), got.shape))))
-            true = answer.reference.ask("round", place, answer.tight)
-            if true is not None and np.isfinite(true):
-                return Blemish(causes.OVERFLOW, place, (-FLOAT64.largest, FLOAT64.largest))
-    return None
+    if np.isfinite(np.asarray(got[place.element])) or not any(map(is_extreme, answer.call.flat)):
+        return None
+    true = answer.reference.ask("round", place, answer.tight)
+    is_lost = true is not None and np.isfinite(true)
+    return Blemish(causes.OVERFLOW, place, (-FLOAT64.largest, FLOAT64.largest)) if is_lost else None
 
 
 def blemish(answer: Answer) -> Blemish | None:
@@ -53,44 +61,34 @@ def blemish(answer: Answer) -> Blemish | None:
         return found
     if fit.exact or call.gradient or len(answer.got) != 1 or answer.got[0] is None:
         return None
-    got = answer.got[0]
+    got, comparison = answer.got[0], fit.comparisons[0]
+    assert comparison is not None
     for invariant in call.operator.invariants:
         with np.errstate(all="ignore"):
             if (bounds := invariant.bounds(call.arguments, got)) is None:
                 continue
-            low, high = (np.broadcast_to(each, got.shape) for each in bounds)
-            broken = (got < low) | (got > high) | (np.isnan(got) & (low == high))
-        if (
-            fit.comparisons[0]
-            and (broken := broken & (fit.comparisons[0].flags & rounding.INEXACT != 0)).any()
-        ):
+            got = np.asarray(got)
+            broken = (got < bounds.low) | (got > bounds.high) | (np.isnan(got) & (bounds.low == bounds.high))
+        if broken.any() and (broken := broken & (np.asarray(comparison.flags) & rounding.INEXACT != 0)).any():
             element = tuple(map(int, np.unravel_index(broken.argmax(), got.shape)))
-            return Blemish(invariant.cause, Place(0, element), (float(low[element]), float(high[element])))
+            low, high = (float(np.broadcast_to(each, got.shape)[element]) for each in bounds)
+            return Blemish(invariant.cause, Place(0, element), (low, high))
     return None
 
 
 def singular_convention(answer: Answer) -> Blemish | None:
     """Where the budget has no bound nothing can fail, but a named convention may give those very values."""
-    if (
-        not answer.fit.flags & rounding.UNBOUNDED
-        or answer.fit.exact
-        or any(map(is_extreme, answer.call.flat))
-    ):
+    if not (place := answer.fit.worst(_SINGULAR)):
         return None
-    singular = rounding.UNBOUNDED | rounding.INEXACT
-    masks = [each and each.flags & singular == singular for each in answer.fit.comparisons]
-    places = [
-        Place(n, tuple(map(int, np.argwhere(mask)[0])))
-        for n, mask in enumerate(masks)
-        if mask is not None and mask.any()
-    ]
     for variant in applicable(answer.call):
-        if places and variant.singular:
-            fit = answer.compare((variant,), answer.tight)
+        if variant.singular and (fit := answer.compare((variant,), answer.tight)).passed:
+            pairs = zip(
+                answer.excerpts(answer.fit.each("flags")), answer.excerpts(fit.each("flags")), strict=True
+            )
             doubts = rounding.INEXACT | rounding.MAYBE_INEXACT
-            if fit.passed and not any(
-                each and (each.flags[mask] & doubts).any()
-                for each, mask in zip(fit.comparisons, masks, strict=True)
-            ):
-                return Blemish(variant.cause, places[0])
+            is_exact = not any(
+                np.any((own & _SINGULAR == _SINGULAR) & (other & doubts != 0)) for own, other in pairs
+            )
+            if is_exact and not any(map(is_extreme, answer.call.flat)):
+                return Blemish(variant.cause, place)
     return None

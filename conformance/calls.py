@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.adapters.interop import to_numpy
+from conformance.adapters.interop import gpu_index, to_cupy, to_numpy
 from conformance.declarations import Operator
 from conformance.errors import UsageError, unknown_name
 from conformance.references.formats import DTYPES, FORMATS, Array, DType
+from conformance.references.gpu.arrays import DeviceArray
+from conformance.references.gpu.devices import device_named
 
 Nested = Any  # an array, or tuples and lists of them
 
@@ -88,11 +91,31 @@ def dtype_named(given: Any) -> DType:
     return DTYPES[name]
 
 
-def as_array(name: str, value: Any) -> Array:
+def device_for(chosen: Any, values: Nested) -> str:
+    """The device that the caller chose, or else the one that holds the data."""
+    indices = (0 if isinstance(each, DeviceArray) else gpu_index(each) for each in leaves(values))
+    holder = next((f"cuda:{index}" for index in indices if index is not None), None)
+    if chosen is None:
+        return holder or "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(chosen)):
+        raise unknown_name("device", str(chosen), ["cpu", "cuda"])
+    return holder if holder and str(chosen) == "cuda" else str(chosen)
+
+
+def as_array(name: str, value: Any, device: str = "cpu") -> Array:
+    """What is on the GPU that will judge it stays there. All else is read on the host."""
     if isinstance(value, np.ma.MaskedArray):
         raise UsageError(f"{name} is a masked array. Fill or compress it first: the mask would be ignored.")
+    card = None if device == "cpu" else device_named(device)
     try:
-        array = value if type(value) is np.ndarray else to_numpy(value)
+        if card and device == f"cuda:{gpu_index(value)}":
+            array: Array = card.adopt(to_cupy(value))
+        else:
+            array = (
+                value
+                if type(value) is np.ndarray or (card and isinstance(value, DeviceArray))
+                else to_numpy(value)
+            )
     except (TypeError, ValueError) as error:
         raise UsageError(f"{name} is not an array: {error}") from None
     if not array.dtype.isnative:
@@ -110,7 +133,11 @@ def is_batch(value: Any) -> bool:
 
 
 def parse_call(
-    operator: Operator, inputs: Sequence[Any], keywords: Mapping[str, Any], cotangent: Nested
+    operator: Operator,
+    inputs: Sequence[Any],
+    keywords: Mapping[str, Any],
+    cotangent: Nested,
+    device: str = "cpu",
 ) -> Call:
     if len(inputs) != len(operator.inputs):
         raise UsageError(
@@ -135,17 +162,17 @@ def parse_call(
         if parameter.default is parameter.empty and params.get(name) is None:
             raise UsageError(f"{operator.name} needs the parameter {name}.")
     arrays = {
-        name: [as_array(name, each) for each in value]
+        name: [as_array(name, each, device) for each in value]
         if operator.ragged and is_batch(value)
-        else as_array(name, value)
+        else as_array(name, value, device)
         for name, value in given.items()
     }
     if cotangent is not None:
         several = isinstance(cotangent, tuple | list) and all(hasattr(each, "ndim") for each in cotangent)
         cotangent = (
-            [as_array("cotangent", each) for each in cotangent]
+            [as_array("cotangent", each, device) for each in cotangent]
             if several
-            else as_array("cotangent", cotangent)
+            else as_array("cotangent", cotangent, device)
         )
     call = Call(operator, arrays, params, cotangent)
     if call.gradient and not call.wrt:

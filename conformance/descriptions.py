@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,13 +32,19 @@ def number(value: Any, dtype: DType) -> str:
 
 
 def array_text(array: Array) -> str:
-    values = [number(each, array.dtype) for each in array.flat[:_SHOWN]]
-    if array.size > _SHOWN:
-        values[-3:] = ["…", *(number(each, array.dtype) for each in array.flat[-2:])]
-    layout = (
-        "" if array.flags.c_contiguous else f", strides {tuple(s // array.itemsize for s in array.strides)}"
+    def at(position: int) -> str:
+        return number(np.asarray(array[np.unravel_index(position, array.shape)]), array.dtype)
+
+    if array.size <= _SHOWN:
+        values = [number(each, array.dtype) for each in np.asarray(array).flat]
+    else:
+        values = [*map(at, range(_SHOWN - 3)), "…", at(array.size - 2), at(array.size - 1)]
+    steps = tuple(stride // array.itemsize for stride in array.strides)
+    is_plain = all(
+        extent < 2 or step == math.prod(array.shape[axis + 1 :])
+        for axis, (extent, step) in enumerate(zip(array.shape, steps, strict=True))
     )
-    return f"[{', '.join(values)}]  {array.dtype.name} {array.shape}{layout}"
+    return f"[{', '.join(values)}]  {array.dtype.name} {array.shape}{'' if is_plain or not array.size else f', strides {steps}'}"
 
 
 def kinds_text(arrays: list[Any], dtypes: list[DType]) -> str:
@@ -69,18 +76,19 @@ def difference(answer: Answer, place: Place | None = None) -> Difference:
     got_array, comparison = answer.got[place.output], fit.comparisons[place.output]
     assert got_array is not None and comparison is not None
     value, budget = (reference.ask(kind, place, answer.tight) for kind in ("round", "budget"))
+    own = np.asarray(got_array[place.element])
     allowed, dtype = np.inf if budget is None else float(budget), got_array.dtype
     got, true = (
-        number(got_array[place.element], dtype),
+        number(own, dtype),
         "undecided" if value is None else number(value, dtype),
     )
     error = ""
-    if value is not None and np.isfinite(value) and np.isfinite(got_array[place.element]):
-        ulps = float(comparison.ulps[place.element])
+    if value is not None and np.isfinite(value) and np.isfinite(own):
+        ulps = float(np.asarray(comparison.ulps[place.element]))
         if dtype in FORMATS and value != 0 and ulps < np.inf:
             error = f"{ulps:.3g} ulp; {allowed / FORMATS[dtype].gap(float(value)) + 0.5:.3g} allowed"
         else:
-            error = f"{abs(got_array[place.element].item() - value.item()):.3g}; {allowed:.3g} allowed"
+            error = f"{abs(own.item() - value.item()):.3g}; {allowed:.3g} allowed"
     return Difference(
         place_text(answer, place),
         got,

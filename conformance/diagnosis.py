@@ -162,11 +162,11 @@ class Diagnosis:
         if answer.fit.mismatch or (found.fit.exact and not answer.call.gradient):
             return found
         fit = answer.compare(found.variants, found.arithmetic)
+        pairs = zip(
+            answer.excerpts(answer.fit.each("flags")), answer.excerpts(fit.each("flags")), strict=True
+        )
         unbounded = any(
-            own
-            and other
-            and np.any((own.flags & rounding.OUTSIDE != 0) & (other.flags & rounding.UNBOUNDED != 0))
-            for own, other in zip(answer.fit.comparisons, fit.comparisons, strict=True)
+            np.any((own & rounding.OUTSIDE != 0) & (other & rounding.UNBOUNDED != 0)) for own, other in pairs
         )
         is_nearer = (
             answer.relative_error(fit) < answer.relative_error(answer.fit) or fit.ulps < answer.fit.ulps / 2
@@ -256,7 +256,7 @@ class Diagnosis:
     def _marked(self, found: Explanation) -> Explanation:
         """Work in a narrow format fits any small error, unless results use all its digits and no more."""
         dtype = next(dtype for dtype, stored in FORMATS.items() if stored == found.arithmetic.steps)
-        results = [got.flat[: 2**12] for got in self.answer.got if got is not None]
+        results = self.answer.excerpts(self.answer.got)
         with np.errstate(all="ignore"):
             narrowed = [got.astype(dtype) for got in results]
             has_mark = any(
@@ -280,7 +280,7 @@ class Diagnosis:
         ) / answer.relative_error(answer.fit)
         sums = [node.size for node in walk(*graph_of(answer.call).outputs) if isinstance(node, Sum | Scan)]
         distinct = max(
-            len(np.unique(got.flat[:64].astype(np.float64))) for got in answer.got if got is not None
+            len(np.unique(got.flat[:64].astype(np.float64))) for got in answer.excerpts(answer.got)
         )
         return bool(gain <= _LEAST_GAIN and gain ** min([distinct, *sums]) <= _BY_CHANCE)
 

@@ -16,12 +16,17 @@ from conformance.graphs import Graph, Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
+from conformance.references.cpu.host import HOST
+from conformance.references.devices import Device
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, Format
+from conformance.references.gpu.devices import device_named
+from conformance.references.plain import device_of
 from conformance.references.questions import Question
 from conformance.references.truth import Comparison, Effort, Truth
 from conformance.stacks import LARGEST, Stack
 
 _LARGE = 2**18  # steps, from which memory and whole passes are worth saving
+_EXCERPT = 2**16
 _COUNT = np.dtype(np.float64)
 
 Mismatch = Literal["shape", "dtype", "refused", "invalid"]
@@ -35,9 +40,14 @@ class Place(NamedTuple):
 class Reference:
     """The truth about one call. Every answer to that call is held against the same one."""
 
-    def __init__(self, call: Call, effort: Effort | None = None) -> None:
+    def __init__(self, call: Call, effort: Effort | None = None, device: str = "cpu") -> None:
+        self.device: Device = HOST if device == "cpu" else device_named(device)
         self.call, self.effort = call, effort or Effort()
         self._truths: dict[Variants, tuple[Graph, Truth]] = {}
+
+    @cached_property
+    def _inputs(self) -> list[Array]:
+        return list(map(self.device.put, self.call.flat))
 
     def truth(self, variants: Variants = ()) -> tuple[Graph, Truth]:
         if variants not in self._truths:
@@ -48,9 +58,9 @@ class Reference:
                 if variants
                 else self.effort
             )
-            truth = Truth(dict(zip(graph.inputs, self.call.flat, strict=True)), effort)
+            truth = Truth(dict(zip(graph.inputs, self._inputs, strict=True)), effort, self.device)
             for guard, reason in graph.guards:
-                if truth.rounded(guard, _COUNT):
+                if np.asarray(truth.rounded(guard, _COUNT)):
                     raise Refused(reason)
             if self.call.size > _LARGE:
                 self._truths = {key: value for key, value in self._truths.items() if not key}
@@ -64,12 +74,14 @@ class Reference:
             return _tight(None, self.call.gradient)
 
     def rounded(self) -> Nested:
+        """On the host, unless an input was on a GPU."""
+        home = HOST if all(device_of(each).is_host for each in self.call.flat) else self.device
         graph, truth = self.truth()
         results = (
             truth.rounded(output, dtype, narrow=graph.working == FLOAT32)
             for output, dtype in zip(graph.outputs, graph.dtypes, strict=True)
         )
-        return mapped(lambda _: next(results), graph.structure)
+        return mapped(lambda _: home.put(next(results)), graph.structure)
 
     def ask(self, kind: Literal["round", "budget"], place: Place, arithmetic: Arithmetic) -> Array | None:
         graph, truth = self.truth()
@@ -114,18 +126,22 @@ class Fit:
 
     @cached_property
     def ulps(self) -> float:
-        errors = (float(each.ulps.max(initial=0)) for each in self.comparisons if each)
+        errors = (device_of(each.ulps).largest(each.ulps) for each in self.comparisons if each)
         return np.inf if self.mismatch else max(errors, default=0.0)
 
-    def worst(self, flag: int = 0) -> Place | None:
-        """The element with the largest error, among those that have the flag."""
-        found = []
-        for position, each in enumerate(self.comparisons):
-            if each and each.ulps.size and (each.union & flag or not flag):
-                ulps = np.where(each.flags & flag, each.ulps, np.float32(-1)) if flag else each.ulps
-                element = tuple(map(int, np.unravel_index(ulps.argmax(), ulps.shape)))
-                found.append((ulps[element], -position, Place(position, element)))
+    def worst(self, flags: int = 0) -> Place | None:
+        """The element with the largest error, among those that have all these flags."""
+        found = [
+            (worst[0], -position, Place(position, worst[1]))
+            for position, each in enumerate(self.comparisons)
+            if each
+            and each.union & flags == flags
+            and (worst := device_of(each.ulps).worst(each.ulps, each.flags, flags))
+        ]
         return max(found)[2] if found else None
+
+    def each(self, field: Literal["ulps", "flags"]) -> list[Array | None]:
+        return [each and getattr(each, field) for each in self.comparisons]
 
 
 class Answer:
@@ -139,13 +155,17 @@ class Answer:
         self._fits: dict[tuple[Variants, Arithmetic], Fit] = {}
 
     @cached_property
+    def _placed(self) -> list[Array | None]:
+        return [None if each is None else self.reference.device.put(each) for each in self.got]
+
+    @cached_property
     def fit(self) -> Fit:
         """Against the definition, within the tight budget."""
         return self.compare((), self.tight)
 
     @cached_property
     def is_finite(self) -> bool:
-        return all(got is None or np.isfinite(got).all() for got in self.got)
+        return all(np.isfinite(got).all() for got in self.excerpts(self.got))
 
     def fits(self, variants: Variants, arithmetic: Arithmetic) -> Fit:
         """Like `compare`, but remembered, and without the elements."""
@@ -184,7 +204,7 @@ class Answer:
         comparisons = self._stack and self._stack[0].comparisons(graph, arithmetic, self._stack[1])
         if comparisons is None:
             graph, truth = self.reference.truth(variants)
-            got = suspect and self.got[suspect.output]
+            got = suspect and self._placed[suspect.output]
             if (
                 suspect
                 and got is not None
@@ -193,7 +213,7 @@ class Answer:
                 return Fit(rounding.OUTSIDE)
             comparisons = tuple(
                 None if got is None else truth.compare(output, got, arithmetic)
-                for output, got in zip(graph.outputs, self.got, strict=True)
+                for output, got in zip(graph.outputs, self._placed, strict=True)
             )
         return Fit(reduce(or_, (each.union for each in comparisons if each), 0), None, comparisons)
 
@@ -208,13 +228,33 @@ class Answer:
                 found = "dtype"
         return found
 
+    @cached_property
+    def _focus(self) -> Place | None:
+        fit = self.fit
+        return fit.worst(rounding.OUTSIDE) or fit.worst(rounding.UNBOUNDED | rounding.INEXACT) or fit.worst()
+
+    def excerpts(self, outputs: Sequence[Array | None]) -> list[Array]:
+        """Arrays shaped like the outputs, on the host. Of a large answer, only what is near its worst element."""
+        present = [each for each in outputs if each is not None]
+        if sum(each.size for each in present) <= _EXCERPT:
+            return list(map(np.asarray, present))
+        output, element = self._focus or next(
+            Place(n, (0,) * each.ndim) for n, each in enumerate(outputs) if each is not None
+        )
+        array, room, window = outputs[output], _EXCERPT, []
+        assert array is not None
+        for position, extent in zip(reversed(element), reversed(array.shape), strict=True):
+            side = min(extent, room)
+            room, start = room // max(side, 1), max(min(position - side // 2, extent - side), 0)
+            window.append(slice(start, start + side))
+        return [np.asarray(array[(*reversed(window), ...)])]
+
     def relative_error(self, fit: Fit) -> float:
         """Roughly the largest error as a share of the largest value: from half an ulp up to 1."""
-        pairs = zip(self.got, fit.comparisons, strict=False)
-        errors = (
-            _relative_error(got, each.ulps) for got, each in pairs if got is not None and each and got.size
-        )
-        return max(errors, default=float(bool(fit.mismatch)))
+        if fit.mismatch:
+            return 1.0
+        pairs = zip(self.excerpts(self.got), self.excerpts(fit.each("ulps")), strict=True)
+        return max((_relative_error(got, ulps) for got, ulps in pairs if got.size), default=0.0)
 
 
 def stack_up(answers: Sequence[Answer]) -> None:
@@ -224,6 +264,7 @@ def stack_up(answers: Sequence[Answer]) -> None:
     if (
         len(alike) > 1
         and 0 < alike[0].call.size <= LARGEST
+        and alike[0].reference.device.is_host
         and all(got is not None and got.size for got in alike[0].got)
     ):
         stack = Stack([answer.call for answer in alike], [answer.got for answer in alike])  # type: ignore[misc]
@@ -232,14 +273,12 @@ def stack_up(answers: Sequence[Answer]) -> None:
 
 
 def _relative_error(got: Array, ulps: Array) -> float:
-    stored, largest, worst = FORMATS.get(got.dtype), 0.0, 0.0
-    for values, errors in np.nditer([got, ulps], ["external_loop", "buffered"], buffersize=2**16):
-        sizes, errors = np.abs(values.astype(np.float64)), np.maximum(errors, 0.5)
-        shares = np.minimum(errors * stored.unit if stored else errors / np.maximum(sizes, 1), 1)
-        # An answer of zero, infinity or NaN that is far off says nothing about the size of the true value.
-        is_sized = np.isfinite(sizes) & (sizes > 0)
-        if np.any(shares[~is_sized] > 0.25):
-            return 1.0
-        largest = max(largest, sizes.max(where=is_sized, initial=0))
-        worst = max(worst, (shares[is_sized] * sizes[is_sized]).max(initial=0))
+    stored = FORMATS.get(got.dtype)
+    sizes, errors = np.abs(got.astype(np.float64)).ravel(), np.maximum(ulps, 0.5).ravel()
+    shares = np.minimum(errors * stored.unit if stored else errors / np.maximum(sizes, 1), 1)
+    # An answer of zero, infinity or NaN that is far off says nothing about the size of the true value.
+    is_sized = np.isfinite(sizes) & (sizes > 0)
+    if np.any(shares[~is_sized] > 0.25):
+        return 1.0
+    worst, largest = (shares[is_sized] * sizes[is_sized]).max(initial=0), sizes.max(where=is_sized, initial=0)
     return max(worst / (largest or 1), (stored or FLOAT64).unit / 2)

@@ -8,27 +8,33 @@ from collections.abc import Iterator
 import numpy as np
 
 from conformance.references.ball import Ball
+from conformance.references.devices import Device
 from conformance.references.formats import Array
+from conformance.references.plain import device_of
 from conformance.references.regions import region, work
 from conformance.references.stages import planner
 
 Box = list[Array]  # the outer product of some positions along each axis
 
 BLOCK_ELEMENTS = 2**20  # computed elements held between passes: 24 to 40 bytes each
+ANSWER_BYTES = 9  # at most, for a value and its flags
+_GPU_BLOCKS = 4  # a GPU needs larger ones to stay busy
 _MOST_POINTS = 2**20
 
 
-def block_split(root: Ball, limited: bool) -> tuple[int, int] | None:
+def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | None:
     """The first axis along which blocks need less memory and repeat little work, and their extent."""
     stored = planner(root, limited).stored_elements
-    if stored <= BLOCK_ELEMENTS:
-        return None
-    for axis, whole in enumerate(root.shape):
+    pieces = stored / (BLOCK_ELEMENTS * (1 if device.is_host else _GPU_BLOCKS))
+    is_cramped = root.size > BLOCK_ELEMENTS and not device.has_room(root.size * ANSWER_BYTES)
+    if is_cramped:
+        pieces = max(pieces, 16)
+    for axis, whole in enumerate(root.shape if pieces > 1 else ()):
         if whole > 1:
-            extent = math.ceil(whole / math.ceil(stored / BLOCK_ELEMENTS))
+            extent = math.ceil(whole / math.ceil(pieces))
             block = region(root, axis, extent).root
             is_smaller = planner(block, limited).stored_elements < 0.75 * stored
-            if is_smaller and work(block) * whole < 1.5 * work(root) * extent:
+            if is_cramped or (is_smaller and work(block) * whole < 1.5 * work(root) * extent):
                 return axis, extent
     return None
 
@@ -44,13 +50,17 @@ def box_work(root: Ball, box: Box) -> int:
     return work(_cut_to(root, box))
 
 
-def boxes_around(root: Ball, doubtful: Array, *, in_arb: bool) -> list[Box]:
-    """Boxes that cover the marked elements; none if computing everything again is as cheap."""
+def boxes_around(root: Ball, flags: Array, doubts: int, *, in_arb: bool) -> list[Box]:
+    """Boxes that cover the elements in doubt; none if computing everything again is as cheap."""
     small = 64 if in_arb else 2**16  # steps that take about as long as cutting a graph
-    count = np.count_nonzero(doubtful)
-    if work(root) <= small or 2 * count > root.size or count > _MOST_POINTS:
+    points = (
+        device_of(flags).marked(flags, doubts, min(root.size // 2, _MOST_POINTS))
+        if work(root) > small
+        else None
+    )
+    if points is None:
         return []
-    boxes = list(_split_up(root, np.argwhere(doubtful), 32 * small))
+    boxes = list(_split_up(root, points, 32 * small))
     # To pick from a running sum, all of it would have to be held in memory.
     held = max(planner(_cut_to(root, box), False).stored_elements for box in boxes)
     return boxes if in_arb or held <= max(BLOCK_ELEMENTS, planner(root, False).stored_elements) else []

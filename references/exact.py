@@ -172,7 +172,7 @@ class ExactEvaluation:
                 cells.which,
                 given.which,
             )
-            values = np.array([value for value, _ in answers], question.value_dtype)
+            values = np.array([value for value, _ in answers], question.value_dtype(self.plain.device))
         return Answer(
             np.asarray(values[which]), np.asarray(np.array([f for _, f in answers], np.uint8)[which])
         )
@@ -184,9 +184,12 @@ class ExactEvaluation:
         if question.integer:
             return (0 if isinstance(value.exact, float) else int(value.exact.unique_fmpz())), int(flags)
         is_negative = self.tier.is_negative(cell.value) and not abs(cell.value.head) < cell.radius
-        return math.copysign(float(value), -1 if is_negative else 1), int(flags)
+        return math.nan if math.isnan(value) else math.copysign(float(value), -1 if is_negative else 1), int(
+            flags
+        )
 
     def _read(self, array: Array) -> _Cells:
+        array = np.asarray(array)
         is_integer = array.dtype.kind in "iu"
         keys = array if is_integer else np.asarray(array, np.float64).view(np.int64)
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Ball, Scan, walk
-from conformance.references.cpu.evaluation import CompiledEvaluation
+from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.plain import PlainArrays
 from conformance.references.questions import Evaluation, Question
+from conformance.references.regions import work
 from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER, HASTY_TIER, Tier
 
+_MOST_UNFUSED = 2**22
 _WORTH_FUSING = 2**21  # elements, from which a graph earns kernels of its own
 
 
@@ -39,6 +41,11 @@ def _traits(root: Ball) -> tuple[int, bool]:
 def is_bulk(root: Ball, arithmetic: Arithmetic) -> bool:
     """Arithmetics with limits serve diagnosis, which asks each of them too seldom to compile for."""
     return _traits(root)[0] >= _WORTH_FUSING and not (arithmetic.limited or arithmetic.truncates)
+
+
+def needs_fusing(root: Ball) -> bool:
+    """On a GPU, steps that are not fused each take memory of their own."""
+    return work(root) > _MOST_UNFUSED
 
 
 def ladder(root: Ball, question: Question, *, narrow: bool, fuses: bool) -> tuple[Rung, ...]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from conformance.references.ball import Ball, Constant, Ordering, Reshape, View
-from conformance.references.cpu.sorting import order
+from conformance.references.cpu.host import HOST
+from conformance.references.devices import Device
 from conformance.references.formats import Array
+
+
+def device_of(array: Array) -> Device:
+    return getattr(array, "home", HOST)
 
 
 def rearranged(node: View | Reshape, operand: Array) -> Array:
@@ -15,18 +18,24 @@ def rearranged(node: View | Reshape, operand: Array) -> Array:
     kept = [source for source in node.sources if source is not None]
     moved = operand.transpose([*kept, *(axis for axis in range(operand.ndim) if axis not in kept)])
     shape = [1 if source is None else operand.shape[source] for source in node.sources]
-    return np.broadcast_to(moved.reshape(shape), node.shape)
+    return device_of(operand).broadcast(moved.reshape(shape), node.shape)
 
 
 class PlainArrays(dict[Ball, Array]):
-    """Starts from the inputs, and works out the rest when asked."""
+    """Starts from the inputs, and works out the rest when asked. All of them are on one device."""
+
+    def __init__(self, inputs: dict[Ball, Array], device: Device = HOST) -> None:
+        super().__init__((node, device.put(array)) for node, array in inputs.items())
+        self.device = device
 
     def __missing__(self, node: Ball) -> Array:
         match node:
             case Constant(data=data):
-                return data
+                if self.device not in node.memo:
+                    node.memo[self.device] = self.device.put(data)
+                return node.memo[self.device]
             case Ordering(axis=axis, gives=gives):
-                self[node] = order(self[node.operands[0]], axis, gives)
+                self[node] = self.device.order(self[node.operands[0]], axis, gives)
             case View() | Reshape():
                 self[node] = rearranged(node, self[node.operands[0]])
             case _:

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Ball
+from conformance.references.devices import Device
 from conformance.references.formats import FORMATS, Array, DType
 
 
@@ -26,10 +27,9 @@ class Question(NamedTuple):
     def integer(self) -> bool:
         return self.dtype not in FORMATS
 
-    @property
-    def value_dtype(self) -> DType:
-        """Values of a 16-bit format are held in float32, exactly."""
-        if self.kind == "round" and (self.integer or self.dtype.itemsize == 8):
+    def value_dtype(self, device: Device) -> DType:
+        """Numba has no 16-bit floats, so on the host their values are held in float32, exactly."""
+        if self.kind == "round" and (self.integer or self.dtype.itemsize > 2 or not device.is_host):
             return self.dtype
         return np.dtype(np.float64 if self.kind == "budget" else np.float32)
 

@@ -61,13 +61,16 @@ def _resized(shape: Shape, axis: int, extent: int) -> Shape:
 class Region:
     root: Ball
     cuts: dict[Input, tuple[Ball, int]]  # new input -> the plain array and the axis that it is cut from
-    positions: Input  # for steps that must be computed whole and picked from
+    positions: Input | None  # for steps that must be computed whole and picked from
 
     def bind(self, plain: Callable[[Ball], Array], chosen: slice | Array) -> dict[Ball, Array]:
         arrays: dict[Ball, Array] = {
             cut: plain(source)[(*[slice(None)] * axis, chosen)] for cut, (source, axis) in self.cuts.items()
         }
-        arrays[self.positions] = np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
+        if self.positions is not None:
+            arrays[self.positions] = (
+                np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
+            )
         return arrays
 
 
@@ -110,4 +113,5 @@ def _cut_down(root: Ball, axis: int, extent: int) -> Region:
                 return node.over([cut(node.operands[0], axis)], shape)
         return node.take({axis: positions.view([0 if each == axis else None for each in range(node.ndim)])})
 
-    return Region(cut(root, axis), cuts, positions)
+    smaller = cut(root, axis)
+    return Region(smaller, cuts, positions if positions in set(walk(smaller)) else None)

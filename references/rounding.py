@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from conformance.references.arithmetic import Settings
@@ -60,7 +61,8 @@ def nearest_float(context: Context, cell: Cell) -> tuple[Scalar, Condition]:
     below = (_gap(settings, nearest * _JUST_BELOW) + outward * rest) + outward * tail
     certain = (cell.radius == 0) | (2 * MARGIN * cell.radius < smaller(above, below))
     nearest = where(abs(nearest) > settings.result_largest, nearest * INF, nearest)
-    return where(is_finite(head), nearest, head), certain
+    # Processors differ in which NaN they make, so one of them stands for all.
+    return where(is_finite(head), nearest, where(is_nan(head), math.nan, head)), certain
 
 
 def wrapped(context: Context, cell: Cell) -> Cell:

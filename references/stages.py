@@ -81,18 +81,18 @@ def is_rounded_on_load(node: Ball, limited: bool) -> bool:
 class Planner:
     """The stages of one result, made on demand."""
 
-    def __init__(self, root: Ball, limited: bool) -> None:
-        self.root, self.limited = root, limited
+    def __init__(self, root: Ball, limited: bool, inlines: bool) -> None:
+        self.root, self.limited, self.inlines = root, limited, inlines
         self.before_jumps = exact_steps(root)
         self._stages: dict[tuple[Ball, bool], Stage] = {}
 
     def storing(self, node: Ball) -> Stage:
         """The pass that computes every element of a node."""
-        return self._stage(node, isinstance(node, Sum))
+        return self._stage(node, stores=True)
 
     def reading(self, node: Ball) -> Stage:
         """An elementwise pass that ends on a node, for a verdict to follow."""
-        return self._stage(node, False)
+        return self._stage(node, stores=False)
 
     @cached_property
     def stored_elements(self) -> int:
@@ -106,21 +106,23 @@ class Planner:
                 pending += node.operands if isinstance(node, Reshape) else self.storing(node).sources
         return sum(node.size for node in stored)
 
-    def _stage(self, node: Ball, sums: bool) -> Stage:
-        if (node, sums) not in self._stages:
-            self._stages[node, sums] = _Builder(self, node, sums).stage
-        return self._stages[node, sums]
+    def _stage(self, node: Ball, *, stores: bool) -> Stage:
+        if (node, stores) not in self._stages:
+            self._stages[node, stores] = _Builder(self, node, stores).stage
+        return self._stages[node, stores]
 
 
-def planner(root: Ball, limited: bool) -> Planner:
-    if (Planner, limited) not in root.memo:
-        root.memo[Planner, limited] = Planner(root, limited)
-    plan: Planner = root.memo[Planner, limited]
+def planner(root: Ball, limited: bool, *, inlines: bool = True) -> Planner:
+    if (Planner, limited, inlines) not in root.memo:
+        root.memo[Planner, limited, inlines] = Planner(root, limited, inlines)
+    plan: Planner = root.memo[Planner, limited, inlines]
     return plan
 
 
 class _Builder:
-    def __init__(self, planner: Planner, target: Ball, sums: bool) -> None:
+    def __init__(self, planner: Planner, target: Ball, stores: bool) -> None:
+        sums = stores and isinstance(target, Sum)
+        self.own = target if stores else None
         self.planner = planner
         self.steps: list[Step] = []
         self.placed: dict[tuple[Ball, Placement], int] = {}
@@ -150,6 +152,8 @@ class _Builder:
                 (operand,) = node.operands
                 moved = (placement[sources.index(a)] if a in sources else None for a in range(operand.ndim))
                 return self.place(operand, tuple(moved))
+            case _ if not self.planner.inlines and node is not self.own:
+                pass
             case Apply(primitive=primitive) if not repeated or self.top.size <= SMALL_PASS:
                 operands = tuple(self.place(operand, placement) for operand in node.operands)
                 return self.add(

@@ -8,10 +8,19 @@ import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Ball, Reshape
-from conformance.references.blocks import BLOCK_ELEMENTS, Box, block_split, box_work, boxes_around
+from conformance.references.blocks import (
+    ANSWER_BYTES,
+    BLOCK_ELEMENTS,
+    Box,
+    block_split,
+    box_work,
+    boxes_around,
+)
+from conformance.references.cpu.host import HOST
+from conformance.references.devices import Device
 from conformance.references.formats import FLOAT32, FLOAT64, Array, DType
-from conformance.references.ladder import Rung, is_bulk, ladder
-from conformance.references.plain import PlainArrays
+from conformance.references.ladder import Rung, is_bulk, ladder, needs_fusing
+from conformance.references.plain import PlainArrays, device_of
 from conformance.references.questions import Answer, Evaluation, Question
 from conformance.references.regions import region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
@@ -60,7 +69,7 @@ class _Climb:
 
 
 def _union(flags: Array) -> int:
-    return int(np.bitwise_or.reduce(flags, axis=None))
+    return device_of(flags).union(flags)
 
 
 def is_settled(union: int) -> bool:
@@ -77,20 +86,22 @@ def _is_narrow(arithmetic: Arithmetic) -> bool:
 class Truth:
     """The graphs over one set of input arrays. What one question computed, the next one reuses."""
 
-    def __init__(self, inputs: dict[Ball, Array], effort: Effort = Effort()) -> None:  # noqa: B008
-        self.effort = effort
-        self.plain = PlainArrays(inputs)
+    def __init__(
+        self, inputs: dict[Ball, Array], effort: Effort | None = None, device: Device = HOST
+    ) -> None:
+        self.effort, self.device = effort or Effort(), device
+        self.plain = PlainArrays(inputs, device)
         self._evaluations: dict[tuple[Rung, Arithmetic], Evaluation] = {}
 
     def rounded(self, root: Ball, dtype: DType, *, narrow: bool = False) -> Array:
         """The correctly rounded result. `narrow` says that float64 is likely to be enough."""
         values, flags = self._ask(root, Question("round", dtype, _VALUES_ONLY), None, narrow)
-        if flags.any():
+        if _union(flags):
             raise Undecided(
-                f"Rounding {np.count_nonzero(flags):,} of the results needs more than "
-                f"{self.effort.last_digits:,} steps beyond double-double. Pass the input in smaller pieces."
+                f"Rounding the result needs more than {self.effort.last_digits:,} steps beyond "
+                "double-double. Pass the input in smaller pieces."
             )
-        return values.astype(dtype, copy=False)
+        return values if values.dtype == dtype else values.astype(dtype)
 
     def compare(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Comparison:
         values, flags = self._ask(
@@ -107,7 +118,7 @@ class Truth:
     def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
         """The answer for one element, or None if it is undecided."""
         values, flags = self._ask_near(root, element, 1, question, None)
-        return None if flags.any() else values.reshape(())
+        return None if _union(flags) else np.asarray(values).reshape(())
 
     def fails_near(self, root: Ball, element: tuple[int, ...], got: Array, arithmetic: Arithmetic) -> bool:
         """A cheap look at the neighbourhood of one element."""
@@ -127,9 +138,15 @@ class Truth:
             np.arange(start, min(start + side, extent))
             for start, extent in zip(starts, root.shape, strict=True)
         ]
-        near = None if got is None else np.asarray(got.reshape(root.shape)[np.ix_(*box)])
+        near = (
+            None
+            if got is None
+            else got.reshape(root.shape)[(*(slice(each[0], each[-1] + 1) for each in box), ...)]
+        )
         truth, cut = self._within(root, box)
-        truth = Truth(truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False))
+        truth = Truth(
+            truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False), self.device
+        )
         return truth._ask(cut, question, near, _is_narrow(question.arithmetic))
 
     def _ask(
@@ -158,7 +175,7 @@ class Truth:
         if not doubts or len(rungs) == 1:
             return answer
         in_arb = rungs[1].tier is None
-        boxes = boxes_around(root, answer.flags & doubts, in_arb=in_arb)
+        boxes = boxes_around(root, answer.flags, doubts, in_arb=in_arb)
         if in_arb and not climb.can_afford(sum(box_work(root, box) for box in boxes or [[]]), doubts):
             return answer
         if not boxes:
@@ -182,12 +199,13 @@ class Truth:
     def _cut(self, root: Ball, axis: int, extent: int, chosen: slice | Array) -> tuple[Truth, Ball]:
         cut = region(root, axis, extent)
         pieces = cut.bind(self.plain.__getitem__, chosen)
-        return Truth(self.plain | pieces, self.effort), cut.root
+        return Truth(self.plain | pieces, self.effort, self.device), cut.root
 
     def _in_blocks(
         self, root: Ball, question: Question, got: Array | None, rung: Rung, fuses: bool
     ) -> Answer:
-        split = rung.tier and block_split(root, question.arithmetic.limited)
+        split = rung.tier and block_split(root, question.arithmetic.limited, self.device)
+        fuses = fuses or (not self.device.is_host and needs_fusing(root))
         if not split:
             if (rung, question.arithmetic) not in self._evaluations:
                 if work(root) > BLOCK_ELEMENTS:
@@ -197,7 +215,12 @@ class Truth:
                 )
             return self._evaluations[rung, question.arithmetic].answer(root, question, got)
         axis, extent = split
-        answer = Answer(np.empty(root.shape, question.value_dtype), np.empty(root.shape, np.uint8))
+        # What a card has no room for is gathered on the host.
+        home = self.device if self.device.has_room(root.size * ANSWER_BYTES) else HOST
+        answer = Answer(
+            home.empty(root.shape, question.value_dtype(self.device)),
+            home.empty(root.shape, np.dtype(np.uint8)),
+        )
         for start in range(0, root.shape[axis], extent):
             chosen = slice(start, min(start + extent, root.shape[axis]))
             place = (*[slice(None)] * axis, chosen)

@@ -8,7 +8,7 @@ import pytest
 
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Input, rsqrt, sqrt, square
-from conformance.references.cpu.evaluation import CompiledEvaluation
+from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.formats import FLOAT32
 from conformance.references.plain import PlainArrays
 from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER, HASTY_TIER

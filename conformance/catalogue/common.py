@@ -208,10 +208,18 @@ def constant_lines(x: Array, axes: tuple[int, ...]) -> Array | None:
     """Which reductions over the axes see one finite value only, with those axes kept. None if none do."""
     if not x.size:
         return None
-    first, last = (
-        x[tuple(end if axis in axes else slice(None) for axis in range(x.ndim))]
-        for end in (slice(1), slice(-1, None))
-    )
-    if not np.any(first == last):
-        return None
-    return np.asarray((x == first).all(axes, keepdims=True) & np.isfinite(first))
+
+    def probe(share: float) -> Array:
+        at = [int(share * (extent - 1)) for extent in x.shape]
+        return np.asarray(
+            x[(*(slice(n, n + 1) if axis in axes else slice(None) for axis, n in enumerate(at)), ...)]
+        )
+
+    # A few elements of each line rule most arrays out, without a pass over them.
+    first = probe(0)
+    candidates = np.isfinite(first)
+    for share in (1, 0.5, 0.25, 0.75, 0.125, 0.875):
+        candidates = candidates & (probe(share) == first)
+        if not candidates.any():
+            return None
+    return np.asarray((np.asarray(x) == first).all(axes, keepdims=True) & candidates)

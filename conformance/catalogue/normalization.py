@@ -156,11 +156,7 @@ VARIANTS = (
 
 def _shift_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
     x = arguments["x"]
-    if (
-        isinstance(x, list)
-        or arguments.get("mean") is not None
-        or isinstance(arguments.get("stddev"), np.ndarray)
-    ):
+    if isinstance(x, list) or arguments.get("mean") is not None or hasattr(arguments.get("stddev"), "shape"):
         return None
     constant = common.constant_lines(x, reduced_axes(arguments.get("axis"), x.ndim))
     if constant is None or not constant.any() or got.dtype not in FORMATS:

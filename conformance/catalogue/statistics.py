@@ -144,9 +144,13 @@ def _zero_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
 
 def _never_decreases(arguments: Arguments, got: Array) -> Bounds | None:
     x, axis = arguments["x"], arguments.get("axis") or 0
-    if not x.size or not x.flat[:64].min() >= 0 or not x.min() >= 0:
+    if (
+        not x.size
+        or not np.min(np.asarray(x[(*[slice(8)] * x.ndim, ...)])) >= 0
+        or not np.asarray(x).min() >= 0
+    ):
         return None
-    before = np.roll(got, 1, axis)
+    before = np.roll(np.asarray(got), 1, axis)
     np.moveaxis(before, axis, 0)[0] = 0
     return Bounds(before, np.inf)
 

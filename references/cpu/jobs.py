@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from conformance.references.cpu import compiler
 from conformance.references.cpu import sweep as code
 from conformance.references.cpu.threads import on_all_cores, thread_count
-from conformance.references.formats import Array, DType
+from conformance.references.devices import Layout, Pass
+from conformance.references.formats import Array
 from conformance.references.fusion import Deferred, Held, fuse
 from conformance.references.kernels import Kernel, Kernels, planes_read
 from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage
@@ -24,14 +24,6 @@ _PARTS = 16  # fixed, so that the order of a sum does not depend on the number o
 _WIDTH = 64  # running totals kept side by side: enough to hide the latency of an addition
 
 
-class Layout(NamedTuple):
-    """An array as a job sees it. With several planes, they lie along its first axis."""
-
-    dtype: DType
-    strides: tuple[int, ...]
-    planes: tuple[str, ...]
-
-
 @dataclass(frozen=True)
 class Job:
     words: Array
@@ -39,7 +31,8 @@ class Job:
     parts: int
     size: int
 
-    def run(self, addresses: Array) -> None:
+    def run(self, settings: Array, buffers: Sequence[int]) -> None:
+        addresses = np.array([settings.ctypes.data, *buffers], np.int64)
         if self.size < _THREADED:
             code.sweep(self.words, addresses, 0, self.tiles, 0, 1, 0)
             return
@@ -231,16 +224,8 @@ def _operands(step: Load | Compute | Accumulate) -> tuple[int, ...]:
     return step.operands if isinstance(step, Compute) else (step.operand,)
 
 
-def encode(
-    stage: Stage,
-    kernels: Kernels,
-    pace: Sequence[int],
-    sources: Sequence[Layout],
-    last: Kernel | None,
-    targets: Sequence[Layout],
-) -> Job:
-    """`pace` says how slowly each axis moves through memory. `sources` are the stage's own, and then
-    any further operand of `last`, a kernel that the result goes through before it is stored."""
+def encode(work: Pass) -> Job:
+    stage, kernels, pace, sources, last, targets = work
     encoder = _Encoder(stage, kernels, pace)
     result, loads = encoder.steps(sources), len(stage.sources)
     whole: Placement = tuple(range(len(stage.shape)))

@@ -106,7 +106,6 @@ def _on_rows(function: Callable[..., None], like: Array, *tables: Array) -> None
 
 
 def order(x: Array, axis: int, gives: str) -> Array:
-    """The sorted values, or each element's place among them, where equal values keep their order."""
     moved = np.moveaxis(x, axis, -1)
     result = values = moved.copy(order="C")
     if gives == "ranks":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Ball, Reshape, Shape, Sum
 from conformance.references.cpu import products
-from conformance.references.cpu.jobs import Job, Layout, encode
+from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
 from conformance.references.kernels import Kernel, kernels
 from conformance.references.plain import PlainArrays
@@ -21,6 +22,8 @@ from conformance.references.tiers import Tier
 
 _FLOAT64 = np.dtype(np.float64)
 _FLAGS = np.dtype(np.uint8)
+
+_Targets = tuple[tuple[DType, tuple[str, ...]], ...]
 
 
 class Buffer(NamedTuple):
@@ -37,8 +40,13 @@ class _Allocation(NamedTuple):
     shape: Shape
     axes: tuple[int, ...]
 
-    def make(self) -> Buffer:
-        return _buffer(np.empty(self.shape, self.dtype).transpose(self.axes), self.planes)
+    @property
+    def layout(self) -> Layout:
+        strides = (self.dtype.itemsize * math.prod(self.shape[axis + 1 :]) for axis in self.axes)
+        return Layout(self.dtype, tuple(strides), self.planes)
+
+    def make(self, device: Device) -> Buffer:
+        return _buffer(device, device.empty(self.shape, self.dtype).transpose(self.axes), self.planes)
 
 
 def _allocation(dtype: DType, planes: tuple[str, ...], shape: Shape, pace: list[int]) -> _Allocation:
@@ -50,8 +58,8 @@ def _allocation(dtype: DType, planes: tuple[str, ...], shape: Shape, pace: list[
     )
 
 
-def _buffer(array: Array, planes: tuple[str, ...] = ("head",)) -> Buffer:
-    return Buffer(array, planes, array.ctypes.data)
+def _buffer(device: Device, array: Array, planes: tuple[str, ...] = ("head",)) -> Buffer:
+    return Buffer(array, planes, device.address(array))
 
 
 def _layout(buffer: Buffer) -> Layout:
@@ -72,32 +80,36 @@ def _pace(stage: Stage, sources: list[Buffer]) -> list[int]:
 
 
 @cache
-def _settings(arithmetic: Arithmetic, dtype: DType) -> Buffer:
-    return _buffer(np.array(arithmetic.settings(dtype), np.float64))
+def _settings(arithmetic: Arithmetic, dtype: DType) -> Array:
+    return np.array(arithmetic.settings(dtype), np.float64)
 
 
 class CompiledEvaluation:
     def __init__(self, tier: Tier, arithmetic: Arithmetic, plain: PlainArrays, *, fuses: bool) -> None:
-        self.arithmetic, self.plain = arithmetic, plain
+        self.arithmetic, self.plain, self.device = arithmetic, plain, plain.device
         self.kernels = kernels(tier, arithmetic.limited, fuses)
         self.settings = _settings(arithmetic, _FLOAT64)
         self.buffers: dict[Ball, Buffer] = {}
 
+    def _planner(self, root: Ball) -> Planner:
+        # A GPU compiles each pass whole. With one step to a pass, small graphs share a few kernels.
+        return planner(root, self.arithmetic.limited, inlines=self.device.is_host or self.kernels.fuses)
+
     def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
-        plan = planner(root, self.arithmetic.limited)
+        plan = self._planner(root)
         stage = plan.reading(root)
         sources = [self._buffer(plan, source) for source in stage.sources]
         if got is not None:
-            sources.append(_buffer(got))
+            sources.append(_buffer(self.device, self.device.put(got)))
         last = self.kernels.answer(question.kind, question.integer)
-        targets = ((question.value_dtype, ("head",)), (_FLAGS, ("error",)))
+        targets = ((question.value_dtype(self.device), ("head",)), (_FLAGS, ("error",)))
         values, flags = self._run(stage, sources, last, targets, _settings(self.arithmetic, question.dtype))
         return Answer(values.array, flags.array)
 
     def planes(self, root: Ball) -> dict[str, Array]:
         """The values, radii and budgets of a computed node."""
-        buffer = self._buffer(planner(root, self.arithmetic.limited), root)
-        return dict(zip(buffer.planes, buffer.array, strict=True))
+        buffer = self._buffer(self._planner(root), root)
+        return dict(zip(buffer.planes, np.asarray(buffer.array), strict=True))
 
     def _buffer(self, plan: Planner, node: Ball) -> Buffer:
         if node not in self.buffers:
@@ -105,44 +117,41 @@ class CompiledEvaluation:
         return self.buffers[node]
 
     def _compute(self, plan: Planner, node: Ball) -> Buffer:
+        device, planes = self.device, self.kernels.planes
         if exact_dtype(node) is not None:
-            return _buffer(self.plain[node])
-        planes = self.kernels.planes
+            return _buffer(device, self.plain[node])
         if isinstance(node, Reshape):
             return _buffer(
-                self._buffer(plan, node.operands[0]).array.reshape(len(planes), *node.shape), planes
+                device, self._buffer(plan, node.operands[0]).array.reshape((len(planes), *node.shape)), planes
             )
         targets = ((_FLOAT64, planes),)
-        if "tail" not in planes and isinstance(node, Sum) and products.suits_blas(node, self.arithmetic):
-            totals = _buffer(products.totals(node, self.plain, self.arithmetic), products.PLANES)
+        if (
+            device.is_host
+            and "tail" not in planes
+            and isinstance(node, Sum)
+            and products.suits_blas(node, self.arithmetic)
+        ):
+            totals = _buffer(device, products.totals(node, self.plain, self.arithmetic), products.PLANES)
             return self._run(plan.reading(node), [totals], self.kernels.close_sum, targets, self.settings)[0]
         stage = plan.storing(node)
         sources = [self._buffer(plan, source) for source in stage.sources]
         return self._run(stage, sources, None, targets, self.settings)[0]
 
     def _run(
-        self,
-        stage: Stage,
-        sources: list[Buffer],
-        last: Kernel | None,
-        targets: tuple[tuple[DType, tuple[str, ...]], ...],
-        settings: Buffer,
+        self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: _Targets, settings: Array
     ) -> list[Buffer]:
-        key = (self.kernels, last, targets, *((each.array.dtype, each.array.strides) for each in sources))
+        layouts = ((each.array.dtype, each.array.strides) for each in sources)
+        key = (self.device, self.kernels, last, targets, *layouts)
         if key not in stage.jobs:
             stage.jobs[key] = self._prepare(stage, sources, last, targets)
         job, allocations = stage.jobs[key]
-        results = [allocation.make() for allocation in allocations]
+        results = [allocation.make(self.device) for allocation in allocations]
         if job:
-            job.run(np.array([each.address for each in (settings, *sources, *results)], np.int64))
+            job.run(settings, [each.address for each in (*sources, *results)])
         return results
 
     def _prepare(
-        self,
-        stage: Stage,
-        sources: list[Buffer],
-        last: Kernel | None,
-        targets: tuple[tuple[DType, tuple[str, ...]], ...],
+        self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: _Targets
     ) -> tuple[Job | None, list[_Allocation]]:
         pace = _pace(stage, sources)
         shape = tuple(
@@ -151,5 +160,12 @@ class CompiledEvaluation:
         allocations = [_allocation(dtype, planes, shape, pace) for dtype, planes in targets]
         if 0 in shape:
             return None, allocations
-        layouts = [_layout(allocation.make()) for allocation in allocations]
-        return encode(stage, self.kernels, pace, list(map(_layout, sources)), last, layouts), allocations
+        work = Pass(
+            stage,
+            self.kernels,
+            pace,
+            list(map(_layout, sources)),
+            last,
+            [each.layout for each in allocations],
+        )
+        return self.device.job(work), allocations

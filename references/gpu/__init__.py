@@ -1,0 +1,1 @@
+"""The GPU back end: the same formulas as CUDA C, run through CuPy."""

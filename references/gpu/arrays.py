@@ -1,0 +1,96 @@
+"""A strided array in a GPU's memory, with as much of NumPy's interface as the engine uses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from conformance.references.ball import Shape
+from conformance.references.formats import Array, DType
+
+if TYPE_CHECKING:
+    from conformance.references.gpu.card import Card
+
+Tables = dict[int, Array]  # for some axes, the positions to use
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    home: Card
+    owner: Any  # keeps the memory alive
+    address: int
+    shape: Shape
+    strides: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def viewed(self, view: Callable[[Array], Array]) -> DeviceArray:
+        """NumPy works out a view's strides on a stand-in, whose elements are never read."""
+        stand_in = as_strided(np.empty(1, f"u{self.itemsize}"), self.shape, self.strides, writeable=False)
+        seen = view(stand_in)
+        moved = seen.ctypes.data - stand_in.ctypes.data
+        return replace(self, address=self.address + moved, shape=seen.shape, strides=seen.strides)
+
+    def transpose(self, axes: Sequence[int]) -> DeviceArray:
+        return self.viewed(lambda each: each.transpose(axes))
+
+    def reshape(self, shape: Sequence[int]) -> DeviceArray:
+        try:
+            return self.viewed(lambda each: each.reshape(shape, copy=False))
+        except ValueError:
+            return self.copy().viewed(lambda each: each.reshape(shape, copy=False))
+
+    def copy(self) -> DeviceArray:
+        """In C order."""
+        result = self.home.empty(self.shape, self.dtype)
+        self.home.copy(self, result, self.shape)
+        return result
+
+    def _indexed(self, index: Any) -> tuple[DeviceArray, Tables, Shape]:
+        """Arrays among the indices pick along their own axes, as with `np.ix_`."""
+        parts = index if isinstance(index, tuple) else (index,)
+        tables = {axis: part.ravel() for axis, part in enumerate(parts) if isinstance(part, np.ndarray)}
+        basic = [
+            slice(None) if axis in tables else part for axis, part in enumerate(parts) if part is not ...
+        ]
+        view = self.viewed(lambda each: each[(*basic, ...)])
+        return (
+            view,
+            tables,
+            tuple(len(tables[a]) if a in tables else extent for a, extent in enumerate(view.shape)),
+        )
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        view, tables, shape = self._indexed(index)
+        if not tables:
+            return view
+        result = self.home.empty(shape, self.dtype)
+        self.home.copy(view, result, shape, source_tables=tables)
+        return result
+
+    def __setitem__(self, index: Any, values: Array) -> None:
+        view, tables, shape = self._indexed(index)
+        source = self.home.put(values)
+        assert (source.shape, source.dtype) == (shape, self.dtype)
+        self.home.copy(source, view, shape, target_tables=tables)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        dense = self.copy()
+        content = self.home.driver.download(dense.owner)[: self.size * self.itemsize]
+        return np.asarray(content.view(self.dtype).reshape(self.shape), dtype)

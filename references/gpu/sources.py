@@ -1,0 +1,222 @@
+"""Print a pass as a CUDA kernel.
+
+One thread takes one position of the kept axes and one part of the rest, and needs no other thread.
+Extents, strides and addresses are arguments, so one source serves every shape.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Literal, NamedTuple
+
+from conformance.references.formats import DTYPES, DType
+from conformance.references.kernels import SETTINGS, Kernel, Kernels, Planes, planes_read
+from conformance.references.scalar import Scalar, Term, assignments, spelling
+from conformance.references.stages import Accumulate, Compute
+
+PRELUDE = files(__package__).joinpath("prelude.cu").read_text()
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES.values())}
+
+_CONDITIONS = ("<", ">", "==", "!=", "&", "|", "negation")
+_PREFIXES = {"negative": "-", "negation": "!"}
+
+
+class Access(NamedTuple):
+    """An array that a kernel reads or writes. With no dtype, the arguments say what it holds."""
+
+    dtype: DType | None
+    planes: tuple[str, ...]
+    picks: tuple[int, ...] = ()  # the steps that give indices into it
+
+
+class Form(NamedTuple):
+    """All that the text of a kernel depends on."""
+
+    kernels: Kernels
+    steps: tuple[Access | Compute | Accumulate, ...]
+    # "add" terms or "merge" totals into one total, which is then closed or stored as it is.
+    fold: Literal["add", "merge"] | None
+    closes: bool
+    last: Kernel | None
+    further: tuple[Access, ...]
+    targets: tuple[Access, ...]
+    resumes: bool  # a running sum starts from the totals of the parts before, which are the last array
+    kept_rank: int
+    along_rank: int
+
+
+class Source(NamedTuple):
+    text: str
+    parameters: tuple[str, ...]
+
+
+class _Printer:
+    def __init__(self, form: Form) -> None:
+        self.form, self.kernels = form, form.kernels
+        self.arrays = 0
+        self.totals: list[str] = []  # declarations
+        self.settings = {id(term): f"from_bits(setting{n})" for n, term in enumerate(SETTINGS)}
+        self.terms: list[Scalar] = []  # kept alive, since terms are named by their ids
+
+    def array(self) -> int:
+        self.arrays += 1
+        return self.arrays - 1
+
+    def read(self, access: Access, at: str, values: list[Planes]) -> Planes:
+        """A read is a term whose operation is its own text."""
+        n = self.array()
+        at = "".join(
+            [
+                at.format(n=n),
+                *(f" + (word){{{turn}}} * pick{turn}_of{n}" for turn in range(len(access.picks))),
+            ]
+        )
+        indices = [values[pick]["head"] for pick in access.picks]
+        stored = {
+            plane: f"*(double *)({at} + {turn} * plane_of{n})" for turn, plane in enumerate(access.planes)
+        }
+        dtype = f"dtype_of{n}" if access.dtype is None else DTYPE_CODES[access.dtype]
+        rest = {"tail": f"read_rest({dtype}, {at})"}
+        if "tail" not in self.kernels.planes:
+            rest = {"radius": f"fabs({rest['tail']})"}
+        if access.dtype is None:
+            texts = {
+                plane: f"(plane_of{n} ? {text} : {rest.get(plane, '0.0')})" for plane, text in stored.items()
+            }
+        else:
+            texts = {
+                plane: stored.get(plane) or rest[plane]
+                for plane in planes_read(access.dtype, access.planes, self.kernels.tier)
+            }
+        texts["head"] = f"read_head({dtype}, {at})"
+        return {plane: Term(f"={text}", *indices) for plane, text in texts.items()}
+
+    def total(self) -> tuple[Planes, dict[str, str]]:
+        names = {plane: f"total{len(self.totals)}_{plane}" for plane in self.kernels.total_planes}
+        self.totals.append(f"double {', '.join(f'{name} = 0.0' for name in names.values())};")
+        return {plane: Term(f"={name}") for plane, name in names.items()}, names
+
+    def writes(self, result: Planes, at: str) -> list[tuple[str, list[Scalar]]]:
+        statements = []
+        for access in self.form.targets:
+            n = self.array()
+            dtype = f"dtype_of{n}" if access.dtype is None else DTYPE_CODES[access.dtype]
+            for turn, plane in enumerate(access.planes):
+                tail = result.get("tail", 0.0) if access.planes == ("head",) else 0.0
+                place = f"{at.format(n=n)} + {turn} * plane_of{n}"
+                statements.append((f"write_value({dtype}, {place}, {{0}}, {{1}});", [result[plane], tail]))
+        return statements
+
+    def block(self, statements: list[tuple[str, list[Scalar]]]) -> list[str]:
+        """The statements, after all the terms that they need."""
+        needed = [term for _, terms in statements for term in terms]
+        self.terms += needed
+        names = dict(self.settings)
+        lines = []
+        for name, operation, operands in assignments(needed, names):
+            operands = [each.lower() if each in ("True", "False") else each for each in operands]
+            lines.append(
+                f"const {'bool' if operation in _CONDITIONS else 'double'} {name} = {_expression(operation, operands)};"
+            )
+        return lines + [text.format(*(spelling(term, names) for term in terms)) for text, terms in statements]
+
+    def parts(self) -> tuple[list[str], list[str], list[str]]:
+        """What a thread does before its loop, in it, and after it."""
+        form, kernels = self.form, self.kernels
+        values: list[Planes] = []
+        updates: list[tuple[str, list[Scalar]]] = []
+
+        def accumulate(kernel: Kernel, term: Planes) -> tuple[Planes, Planes, dict[str, str]]:
+            before, names = self.total()
+            after = kernel.formula(before, term)
+            updates.extend(_assigned(names, after))
+            return before, after, names
+
+        for step in form.steps:
+            match step:
+                case Access():
+                    values.append(self.read(step, "at{n}", values))
+                case Compute(primitive, free_if_exact, operands):
+                    values.append(
+                        kernels.step(primitive, free_if_exact).formula(*(values[each] for each in operands))
+                    )
+                case Accumulate(operand):
+                    total, running, names = accumulate(kernels.add_term, values[operand])
+                    values.append(kernels.close_sum.formula(running))
+        if form.fold:
+            total, _, _ = accumulate(kernels.add_term if form.fold == "add" else kernels.merge, values[-1])
+            result = kernels.close_sum.formula(total) if form.closes else total
+            return [], self.block(updates), self.block(self.writes(result, "start{n} + part * part_of{n}"))
+        further = [self.read(access, "at{n}", values) for access in form.further]
+        result = form.last.formula(values[-1], *further) if form.last else values[-1]
+        body, before = self.block(self.writes(result, "at{n}") + updates), []
+        if form.resumes:
+            earlier = self.read(
+                Access(DTYPES["float64"], kernels.total_planes), "start{n} + earlier * part_of{n}", values
+            )
+            merged = self.block(_assigned(names, kernels.merge.formula(total, earlier)))
+            before = ["for (word earlier = 0; earlier < part; earlier++) {", *_indented(merged), "}"]
+        return before, body, []
+
+
+def _assigned(names: dict[str, str], planes: Planes) -> list[tuple[str, list[Scalar]]]:
+    return [(f"{name} = {{0}};", [planes[plane]]) for plane, name in names.items()]
+
+
+def _expression(operation: str, operands: list[str]) -> str:
+    if operation.startswith("=") and operation != "==":
+        return operation[1:].format(*operands)
+    if operation in _PREFIXES:
+        return _PREFIXES[operation] + operands[0]
+    return f"{operation}({', '.join(operands)})" if operation.isalpha() else f" {operation} ".join(operands)
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _unravelled(index: str, axes: str, rank: int, offsets: dict[int, tuple[str, str]]) -> list[str]:
+    """Split an index along the axes, the last one fastest, and add each position times its stride."""
+    lines = [f"word {axes}_rest = {index};"]
+    for axis in range(rank - 1, 0, -1):
+        lines += [f"const word {axes}_i{axis} = {axes}_rest % {axes}{axis};", f"{axes}_rest /= {axes}{axis};"]
+    lines.append(f"const word {axes}_i0 = {axes}_rest;")
+    for n, (name, base) in offsets.items():
+        lines.append(
+            f"const word {name} = {base}{''.join(f' + {axes}_i{a} * {axes}{a}_of{n}' for a in range(rank))};"
+        )
+    return lines
+
+
+@cache
+def kernel_source(form: Form) -> Source:
+    printer = _Printer(form)
+    before, body, after = printer.parts()
+    arrays = range(printer.arrays)
+    inside = (
+        _unravelled("step", "along", form.along_rank, {n: (f"at{n}", f"start{n}") for n in arrays}) + body
+    )
+    task = [
+        "const word part = parts_first ? task % parts : task / positions;",
+        *_unravelled(
+            "parts_first ? task / parts : task % positions",
+            "kept",
+            form.kept_rank,
+            {n: (f"start{n}", f"address_of{n}") for n in arrays},
+        ),
+        *printer.totals,
+        *before,
+        "const word first = part * part_start, end = first + part_span < length ? first + part_span : length;",
+        *["#pragma unroll 4"] * form.kernels.fuses,
+        "for (word step = first; step < end; step += part_step) {",
+        *_indented(inside),
+        "}",
+        *after,
+    ]
+    text = "\n".join(_indented(["EACH_TASK(task, positions * parts) {", *_indented(task), "}"]))
+    named = r"\b(?:\w+_of\d+|setting\d+|(?:kept|along)\d+|parts_first|parts|positions|length|part_(?:start|span|step))\b"
+    parameters = tuple(sorted(set(re.findall(named, text))))
+    signature = ", ".join(f"word {name}" for name in parameters)
+    return Source(f'{PRELUDE}\nextern "C" __global__ void pass({signature}) {{\n{text}\n}}\n', parameters)
