@@ -1,10 +1,13 @@
 """JAX, one primitive at a time (eager) or compiled as a whole (jit)."""
 
+from types import MappingProxyType
+
 from .binding import Binding, Call, Native
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
 from .program import Adapter, Steps, convert_each, lines
+from .switches import TF32, Switch
 
 
 class JaxDialect(Dialect):
@@ -31,7 +34,28 @@ class Jax(Adapter):
     namespace = "jnp"
     bindings = composed(DIALECT) | {"normalize": _normalize}
     modes = ("eager", "jit")
+    devices = ("cpu", "cuda")
     forget = "jax.clear_caches()"
+    environments = MappingProxyType(
+        {
+            "cpu": {"JAX_PLATFORMS": "cpu"},
+            # Left alone, each worker would reserve three quarters of the card.
+            "cuda": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        }
+    )
+    touch_gpu = 'np.asarray(jax.device_put(np.ones(1), jax.devices("cuda")[0]) + 1)'
+    switches = (
+        Switch(
+            "jax_default_matmul_precision",
+            "default-matmul-precision",
+            f"{TF32}, or with fewer still",
+            ("float32",),
+            default=None,
+            careful="highest",
+            read="jax.config.jax_default_matmul_precision",
+            write='jax.config.update("jax_default_matmul_precision", {})',
+        ),
+    )
 
     def settings(self, call: Call) -> str:
         return lines(

@@ -10,9 +10,31 @@ from .dialect import Dialect
 from .normalization import fits, normalize
 from .program import Adapter, Steps, convert_each, lines
 from .ratios import average, cosine_similarity
+from .switches import TF32, attribute
 
 RENAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction"}
 FUNCTIONAL = "import torch.nn.functional as F"
+
+_TO_GPU = """\
+def to_gpu(tensor):  # .cuda() alone would close the gaps between elements
+    memory = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,))
+    return memory.cuda().as_strided(tensor.shape, tensor.stride())"""
+
+_MATMUL = "torch.backends.cuda.matmul"
+_SWITCHES = (
+    attribute(f"{_MATMUL}.allow_tf32", "tf32", TF32, "float32", default=False),
+    attribute("torch.backends.cudnn.allow_tf32", "cudnn-tf32", TF32, "float32", default=True),
+    *(
+        attribute(
+            f"{_MATMUL}.allow_{short}_reduced_precision_reduction",
+            f"{dtype}-reduced-precision-reduction",
+            f"the partial sums of a {dtype} product may be rounded to {dtype}",
+            dtype,
+            default=True,
+        )
+        for short, dtype in (("fp16", "float16"), ("bf16", "bfloat16"))
+    ),
+)
 
 
 class TorchDialect(Dialect):
@@ -55,6 +77,10 @@ def _round(call: Call) -> Binding:
     return Native("torch.round")(call)
 
 
+def _matmul(call: Call) -> Binding:
+    return Native("torch.matmul", floats_only=call.device == "cuda")(call)
+
+
 def _cosine_similarity(call: Call) -> Binding:
     dim = call.params.get("axis", 1)  # the function's own default
     if dim is None or isinstance(dim, tuple):
@@ -83,6 +109,7 @@ class Torch(Adapter):
         "average": partial(average, DIALECT),
         "cosine_similarity": _cosine_similarity,
         "cumsum": _flattens(Native("torch.cumsum", RENAMES), default_axis=None),
+        "matmul": _matmul,
         "mean": _needs_dim_for_keepdim(Native("torch.mean", RENAMES, floats_only=True)),
         "normalize": _normalize,
         "round": _round,
@@ -91,9 +118,16 @@ class Torch(Adapter):
         "sum": _needs_dim_for_keepdim(Native("torch.sum", RENAMES)),
         "var": Native("torch.var", RENAMES, floats_only=True),
     }
+    devices = ("cpu", "cuda")
+    forget = "torch.cuda.empty_cache()"
+    touch_gpu = '(torch.ones(1, device="cuda") + 1).item()'
+    switches = _SWITCHES
 
     def settings(self, call: Call) -> str:
         return f"torch.set_num_threads({call.threads})"
+
+    def helpers(self, call: Call) -> str:
+        return _TO_GPU if call.device == "cuda" else ""
 
     def load(self, call: Call, name: str) -> str:
         bfloat16 = any(part.dtype == "bfloat16" for part in parts(call.arguments[name]))
@@ -103,11 +137,13 @@ class Torch(Adapter):
                 array = f"({array}.copy('K') if any(step < 0 for step in {array}.strides) else {array})"
             tensor = f"torch.from_numpy({array}{'.view(np.int16)' if bfloat16 else ''})"
             tensor += ".view(torch.bfloat16)" if bfloat16 else ""
+            tensor = f"to_gpu({tensor})" if call.device == "cuda" else tensor
             return f"{tensor}.requires_grad_()" if name in call.wrt else tensor
 
         return convert_each(convert, name, call.holder(name))
 
     def store(self, call: Call, value: str) -> str:
+        value += ".cpu()" if call.device == "cuda" else ""
         if "bfloat16" not in call.dtypes:
             return f"{value}.numpy()"
         bits = f"{value}.view(torch.int16).numpy().view(ml_dtypes.bfloat16)"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 from .binding import Binder, Binding, Call, Native, Unsupported, parts
+from .switches import Switch
 
 
 class Program(NamedTuple):
@@ -48,9 +49,12 @@ class Adapter:
     namespace: ClassVar[str]  # where an operator is found under its own name, unless `bindings` has it
     renames: ClassVar[Mapping[str, str]] = {}  # of parameters, for those operators
     bindings: ClassVar[Mapping[str, Binder]] = {}
-    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)  # the first is the one that the bare name means
     modes: ClassVar[tuple[str | None, ...]] = (None,)
     forget: ClassVar[str] = ""  # source that empties the library's own caches
+    environments: ClassVar[Mapping[str, Mapping[str, str]]] = {}  # a worker's variables, by device
+    touch_gpu: ClassVar[str] = ""  # source that raises unless the library can work on the GPU
+    switches: ClassVar[tuple[Switch, ...]] = ()
 
     def bind(self, call: Call) -> Binding:
         """Raises Unsupported for what the library does not have."""
@@ -66,7 +70,9 @@ class Adapter:
         return Program(
             imports=lines(formats, self.imports, binding.imports),
             settings=self.settings(call),
-            definitions=lines(f"f = lambda {arrays}: {binding.expression}", steps.definitions),
+            definitions=lines(
+                self.helpers(call), f"f = lambda {arrays}: {binding.expression}", steps.definitions
+            ),
             body=steps.body,
             arguments=", ".join(call.arguments),
             probe=steps.probe,
@@ -74,6 +80,10 @@ class Adapter:
         )
 
     def settings(self, call: Call) -> str:
+        return ""
+
+    def helpers(self, call: Call) -> str:
+        """Source that defines what `load` and `store` call."""
         return ""
 
     def load(self, call: Call, name: str) -> str:

@@ -1,5 +1,6 @@
 """The worker's loop: run a program on each value set and send the bits back."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -14,9 +15,15 @@ import numpy as np
 from . import wire
 from .binding import Unsupported
 from .program import Program
+from .switches import Switch, flipped
 
 MAX_SIGNATURES = 64  # JAX keeps machine code for each: 2 MB for one function, 18 MB for a long eager formula
 
+NO_MEMORY = "the GPU ran out of memory"
+GPU_LOST = 86  # the exit status of a worker whose GPU context no longer works
+
+# As the three libraries, the CUDA runtime, the driver, cuBLAS and cuDNN put it.
+_OUT_OF_MEMORY = re.compile(r"out.?of.?memory|RESOURCE_EXHAUSTED|MemoryAllocation|ALLOC(ATION)?_FAILED", re.I)
 _FOLDERS = re.compile(r"(?<![\w.)\]])/(?:[\w.+@~-]+/)+")
 
 
@@ -25,10 +32,23 @@ def without_folders(message: str) -> str:
     return _FOLDERS.sub("", message)
 
 
-def _describe(error: BaseException) -> str:
+def one_line(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     name = type(error).__name__
     return f"{name}: {without_folders(first_line)}" if first_line else name
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))
+
+
+def _gpu_trouble(touch_gpu: str, namespace: dict[str, Any]) -> str:
+    """Why the library cannot work on the GPU, if it cannot."""
+    try:
+        exec(touch_gpu, namespace)
+    except Exception as error:
+        return NO_MEMORY if _is_out_of_memory(error) else one_line(error)
+    return ""
 
 
 def _outline(value: Any) -> str:
@@ -79,9 +99,14 @@ class Compiled:
 
 
 class Server:
-    def __init__(self, progress: wire.Progress, forget: str) -> None:
+    def __init__(
+        self, progress: wire.Progress, namespace: dict[str, Any], forget: str, touch_gpu: str
+    ) -> None:
+        """`namespace` has the adapter's imports. `touch_gpu` is empty on the CPU."""
         self._progress = progress
+        self._namespace = namespace
         self._forget = forget
+        self._touch_gpu = touch_gpu
         self._compiled: dict[tuple[Program, str], Compiled] = {}
         self._settings = ""
 
@@ -91,7 +116,7 @@ class Server:
             compiled = Compiled(program)
             if len(self._compiled) == MAX_SIGNATURES:
                 self._compiled.clear()
-                exec(self._forget, compiled.namespace)
+                exec(self._forget, self._namespace)
             self._compiled[program, signature] = compiled
         if program.settings != self._settings:
             exec(program.settings, compiled.namespace)
@@ -100,23 +125,34 @@ class Server:
 
     def answer(self, request: dict[str, Any], received: wire.Bytes, payload: wire.Payload) -> list[Any]:
         """One (status, output or message) for each value set."""
-        try:
-            compiled = self._prepare(Program(*request["program"]), request["signature"])
-        except Exception as error:
-            return [_failure(error)] * len(request["value_sets"])
-        results = []
-        for index, places in enumerate(request["value_sets"]):
-            self._progress.mark(index)
+        with contextlib.ExitStack() as restore:
             try:
-                values = {name: wire.unpack(place, received) for name, place in places.items()}
-                results.append(("returned", payload.add(_in_c_order(compiled(values)))))
+                compiled = self._prepare(Program(*request["program"]), request["signature"])
+                if request["flipped"]:
+                    restore.enter_context(flipped(Switch(*request["flipped"]), self._namespace))
             except Exception as error:
-                results.append(_failure(error))
+                return [self._failure(error)] * len(request["value_sets"])
+            results = []
+            for index, places in enumerate(request["value_sets"]):
+                self._progress.mark(index)
+                try:
+                    values = {name: wire.unpack(place, received) for name, place in places.items()}
+                    results.append(("returned", payload.add(_in_c_order(compiled(values)))))
+                except Exception as error:
+                    results.append(self._failure(error))
+        if ("skipped", NO_MEMORY) in results:  # other workers share the card
+            exec(self._forget, self._namespace)
         return results
 
-
-def _failure(error: Exception) -> tuple[str, str]:
-    return ("skipped", str(error)) if isinstance(error, Unsupported) else ("raised", _describe(error))
+    def _failure(self, error: Exception) -> tuple[str, str]:
+        if isinstance(error, Unsupported):
+            return "skipped", str(error)
+        if self._touch_gpu and _is_out_of_memory(error):
+            return "skipped", NO_MEMORY
+        # After a fault such as an illegal address, every later call in this process would fail too.
+        if _gpu_trouble(self._touch_gpu, self._namespace) not in ("", NO_MEMORY):
+            os._exit(GPU_LOST)
+        return "raised", one_line(error)
 
 
 def serve(channel_descriptor: int, progress_descriptor: int) -> None:
@@ -125,13 +161,16 @@ def serve(channel_descriptor: int, progress_descriptor: int) -> None:
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     start, _ = wire.receive(channel)
-    exec(start["imports"], {})
+    namespace: dict[str, Any] = {}
+    exec(start["imports"], namespace)
     present = filter(importlib.util.find_spec, start["packages"])
     versions = {name: str(importlib.import_module(name).__version__) for name in present}
+    switches = {name: eval(read, namespace) for name, read in start["switches"].items()}
+    trouble = _gpu_trouble(start["touch_gpu"], namespace)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    wire.send(channel, versions)
+    wire.send(channel, {"versions": versions, "switches": switches, "trouble": trouble})
 
-    server = Server(wire.Progress(progress_descriptor), start["forget"])
+    server = Server(wire.Progress(progress_descriptor), namespace, start["forget"], start["touch_gpu"])
     while True:
         payload = wire.Payload()
         wire.send(channel, server.answer(*wire.receive(channel), payload), payload)

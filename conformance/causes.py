@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from conformance.adapters.switches import Switch, Value
 from conformance.reports.model import GRADES
 
 
@@ -132,6 +133,28 @@ NON_FINITE = Cause(
     "A NaN or an infinity in the input reaches results that it should not, or the wrong way.",
     "Mask such values before the call.",
 )
+NONDETERMINISTIC = Cause(
+    "nondeterministic",
+    "lossy",
+    "The same input gives other bits from one call to the next.",
+    "Turn on the library's deterministic mode where results must repeat.",
+)
+BACK_ENDS_DIFFER = Cause(
+    "back-ends-differ",
+    "wrong",
+    "The suite's GPU and CPU implementations give different bits, which is a fault of the suite.",
+    "Judge with --reference-device cpu, and report this with its witness.",
+)
+
+
+def switched(switch: Switch, value: Value, grade: str) -> Cause:
+    """A library's setting, which stood at `value`."""
+    return Cause(
+        switch.slug,
+        grade,
+        f"With {switch.name} at {value!r}, {switch.effect}.",
+        f"Set {switch.name} to {switch.careful!r}.",
+    )
 
 
 def failure(status: str, message: str) -> Cause:

@@ -37,7 +37,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run = commands.add_parser("run", help="judge libraries on generated cases, and write a report")
     for option, example in (
         ("--op", "var,std"),
-        ("--target", "numpy,torch,jax:jit"),
+        ("--target", "numpy,torch:cuda,jax:jit"),
         ("--dtype", "float32,bfloat16"),
     ):
         run.add_argument(
@@ -53,6 +53,12 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         "--seed", type=int, default=0, metavar="N", help="the same seed gives the same findings (default: 0)"
     )
     run.add_argument("--jobs", type=_count, metavar="N", help="processes that judge (default: one per core)")
+    run.add_argument(
+        "--reference-device",
+        default="cpu",
+        metavar="DEVICE",
+        help="where to judge: cpu or cuda (default: cpu)",
+    )
     run.add_argument("--out", default="conformance-report", metavar="DIR", help="default: conformance-report")
 
     listing = commands.add_parser("list", help="name the operators and targets")

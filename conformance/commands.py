@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import signal
+import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -15,12 +17,14 @@ from conformance.catalogue import OPERATORS
 from conformance.errors import UsageError, unknown_name
 from conformance.findings import finding, harm
 from conformance.inquiry import Inquiry
+from conformance.lineup import our_gpu, require_card, why_no_card
 from conformance.profiles import PROFILES
+from conformance.reports import wording
 from conformance.reports.folder import check_writable, write_report
 from conformance.reports.model import PASSING
 from conformance.reports.terminal import describe_finding, summary
-from conformance.trials import OUR_CPU
-from conformance.workers import installed, known_targets, parse_targets
+from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
+from conformance.workers import Target, installed, known_targets, parse_targets
 
 INTERRUPTED = 130
 
@@ -39,6 +43,7 @@ def run(arguments: Namespace) -> int:
         arguments.seed,
         arguments.jobs,
         arguments.python,
+        arguments.reference_device,
     )
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
@@ -54,7 +59,16 @@ def run(arguments: Namespace) -> int:
     finally:
         signal.signal(signal.SIGINT, handler)
     print(summary(results, page))
+    if results.failure:
+        print(results.failure, file=sys.stderr)
+        return 2
     return INTERRUPTED if results.partial else 0
+
+
+def _lack(target: Target) -> str:
+    if not installed(target):
+        return "not installed"
+    return "no GPU" if target.on_gpu and why_no_card() else ""
 
 
 def list_(arguments: Namespace) -> int:
@@ -69,8 +83,8 @@ def list_(arguments: Namespace) -> int:
         for each in OPERATORS.values()
     ]
     if arguments.json:
-        targets = {target.name: installed(target) for target in known_targets()}
-        present = [name for name, is_installed in targets.items() if is_installed]
+        targets = {target.name: _lack(target) for target in known_targets()}
+        present = [name for name, lack in targets.items() if not lack]
         print(json.dumps({"operators": operators, "targets": list(targets), "installed": present}, indent=1))
         return 0
     print("Operators")
@@ -78,17 +92,29 @@ def list_(arguments: Namespace) -> int:
         print(f"  {each.name}({', '.join([*each.inputs, *each.parameters])})")
     print("Targets")
     for target in known_targets():
-        print(f"  {target.name}{'' if installed(target) else '  (not installed)'}")
+        print(f"  {target.name}" + (f"  ({lack})" if (lack := _lack(target)) else ""))
     return 0
+
+
+def _replayers(name: str, python: str) -> list[Subject]:
+    if name == OUR_CPU.name:
+        return [OUR_CPU]
+    if name == OUR_CUDA.name:
+        _, emulated = our_gpu()
+        if emulated:
+            print(wording.EMULATED, file=sys.stderr)
+        return [OUR_CUDA]
+    targets = parse_targets([name])
+    require_card(targets)
+    subjects = lanes.subjects(targets, python)
+    return [replace(each, calls=PATIENT_CALLS) if each.calls > 1 else each for each in subjects]
 
 
 def replay(arguments: Namespace) -> int:
     stored = witnesses.load(Path(arguments.witness))
     name = arguments.target or stored.target
     status = 0
-    for subject in (
-        [OUR_CPU] if name == OUR_CPU.name else lanes.subjects(parse_targets([name]), arguments.python)
-    ):
+    for subject in _replayers(name, arguments.python):
         trial = subject.trial(stored.sample)
         trial.order_proof = stored.order_proof
         if trial.outcome.status == "skipped":

@@ -62,7 +62,8 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
         if trial.outcome.status == "skipped" or trial.outcome.composed != best.trial.outcome.composed:
             return False
         found = inquiry.assess(trial)
-        keeps = found.trial is trial and found.cause and best.cause and found.cause.name == best.cause.name
+        is_own = found.trial in (trial, *trial.repeats) and found.grade == best.grade
+        keeps = is_own and found.cause and best.cause and found.cause.name == best.cause.name
         if not keeps or found.tentative > best.tentative or harm(found) < least:
             return False
         best = found

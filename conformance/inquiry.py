@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from conformance import causes, reruns
 from conformance.blemishes import Blemish, blemish, singular_convention
+from conformance.calls import leaves
 from conformance.causes import Cause
+from conformance.descriptions import number
 from conformance.diagnosis import Diagnosis, Explanation, applicable, default_cause, is_contestable
 from conformance.errors import UsageError
 from conformance.evidence import SMALL, Evidence
@@ -21,7 +23,9 @@ from conformance.order_proof import order_proof_samples
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING
-from conformance.trials import Subject, Trial
+from conformance.reports.overview import WORST_FIRST
+from conformance.trials import Subject, Trial, first_difference, is_same
+from conformance.workers import Outcome
 
 _SINGULAR = "No budget holds where the definition divides by zero, and this convention gives these values."
 _BLEMISH = "Every element is within its budget otherwise."
@@ -31,6 +35,7 @@ _STRIDED = "The same values pass the tight budget when the long axis is contiguo
 _NARROW = "The budget of that arithmetic holds the result, and a rerun in float32 is free of it."
 _CONTROL = " The call passes on values that this formula is harmless for."
 _FITTED = "A definition with this change gives the result within its own budget."
+_VARIES = "Other calls on the same input give something else."
 
 
 class Assessment(NamedTuple):
@@ -45,6 +50,17 @@ class Assessment(NamedTuple):
 
 def _graded(trial: Trial, cause: Cause, evidence: str = "", conclusive: bool = True) -> Assessment:
     return Assessment(cause.grade, trial, conclusive, cause, evidence)
+
+
+def _differing(trial: Trial, other: Outcome, who: str, cause: Cause, conclusive: bool = True) -> Assessment:
+    """A trial whose bits should have been those of `other`."""
+    place = first_difference(trial.outcome, other)
+    if place is None:
+        return _graded(trial, cause, f"{who} gives {other.message or 'another kind of result'}.", conclusive)
+    array = list(leaves(other.output))[place.output]
+    value, bits = number(array[place.element], array.dtype), array.view(f"u{array.itemsize}")[place.element]
+    found = _graded(trial, cause, f"{who} gives {value} (bits {int(bits):#x}) there.", conclusive)
+    return found._replace(blemish=Blemish(cause, place))
 
 
 class Inquiry:
@@ -70,11 +86,40 @@ class Inquiry:
             self._known.setdefault((fault.variants, fault.arithmetic), fault)
 
     def assess(self, trial: Trial) -> Assessment:
+        if twin := self.subject.twin:
+            (other,) = twin.outcomes([trial.sample], [trial.reference])
+            if other.status != "skipped" and not is_same(trial.outcome, other):
+                return _differing(trial, other, twin.name, causes.BACK_ENDS_DIFFER)
+        return self._assess_varying(trial) if trial.repeats else self._assess_call(trial)
+
+    def _assess_varying(self, trial: Trial) -> Assessment:
+        """A case is as bad as the worst of its calls."""
+        for repeat in trial.repeats:
+            repeat.order_proof = trial.order_proof
+        calls = list(map(self._assess_call, [trial, *trial.repeats]))
+        if failures := [each for each in calls if each.grade not in PASSING]:
+            found = min(failures, key=lambda each: WORST_FIRST.index(each.grade))
+            return found._replace(evidence=f"{found.evidence} {_VARIES}".strip())
+        other = trial.repeats[0].outcome
+        return _differing(trial, other, "Another call", causes.NONDETERMINISTIC, calls[0].conclusive)
+
+    def _assess_call(self, trial: Trial) -> Assessment:
         if trial.outcome.status != "returned":
             return self._assess_failure(trial)
-        fit = trial.answer.fit
-        if fit.passed:
+        if trial.answer.fit.passed:
             return self._assess_passed(trial)
+        found = self._assess_outside(trial)
+        # A result that varies may pass any rerun by chance.
+        is_testable = not (trial.varies or trial.answer.fit.mismatch or found.grade == "undecided")
+        if found.trial is trial and is_testable and (flip := reruns.decisive_flip(self.subject, trial)):
+            is_lossy = found.grade in PASSING
+            cause = causes.switched(flip.switch, flip.value, "lossy" if is_lossy else "wrong")
+            evidence = f"The call passes with {flip.switch.name} at {flip.switch.careful!r}."
+            return _graded(trial, cause, evidence, found.conclusive or not is_lossy)
+        return found
+
+    def _assess_outside(self, trial: Trial) -> Assessment:
+        fit = trial.answer.fit
         diagnosis = self._diagnosis(trial)
         if excuse := diagnosis.excuse():
             return self._assess_excused(trial, diagnosis, excuse)
@@ -85,7 +130,7 @@ class Inquiry:
             return _graded(
                 trial, fault.cause, evidence, fault.cause.grade not in PASSING or fault.fit.conclusive
             )._replace(tentative=fault.tentative)
-        if not fit.mismatch and (shown := reruns.isolate(self.subject, trial)):
+        if not (fit.mismatch or trial.varies) and (shown := reruns.isolate(self.subject, trial)):
             return _graded(trial, *shown)
         return _graded(trial, default_cause(fit))
 

@@ -12,6 +12,7 @@ import zlib
 
 import numpy as np
 
+from conformance import causes
 from conformance.calls import leaves
 from conformance.descriptions import Difference, number
 from conformance.graphs import graph_of
@@ -19,7 +20,7 @@ from conformance.inquiry import Assessment
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array, DType
 from conformance.signatures import Layout
-from conformance.trials import Subject
+from conformance.trials import PATIENT_CALLS, Subject
 from conformance.workers import TIMEOUT
 
 _LITERAL = 64  # values, beyond which they are packed
@@ -33,6 +34,11 @@ if len(sys.argv) == 1:  # run in a child process, which may crash or hang
         status = "hung"
     print("got status", status, "but the input is valid")
     sys.exit(int(status != 0))"""
+
+_BITS = """\
+def bits(value):
+    return tuple(map(bits, value)) if isinstance(value, (tuple, list)) else np.asarray(value).tobytes()
+seen = set()"""
 
 
 def _dtype(dtype: DType) -> str:
@@ -92,6 +98,7 @@ def _path(structure: object, position: int) -> str:
 
 
 def _check(assessment: Assessment, found: Difference) -> list[str]:
+    """Lines that go from `got` to `diverges`."""
     trial = assessment.trial
     graph = graph_of(trial.sample.call)
     if found.place is None or found.value is None:
@@ -103,7 +110,7 @@ def _check(assessment: Assessment, found: Difference) -> list[str]:
             f"kinds = [(each.dtype.name, each.shape) for each in [{outputs}]]",
             f"true = {kinds}",
             'print("got", kinds, "true", true)',
-            "sys.exit(int(kinds != true))",
+            "diverges = kinds != true",
         ]
     dtype = graph.dtypes[found.place.output]
     cast = "float" if dtype in FORMATS else "int"
@@ -118,19 +125,51 @@ def _check(assessment: Assessment, found: Difference) -> list[str]:
     if blemish and blemish.bounds:
         return [
             *lines,
-            f"sys.exit(int(not {_literal(blemish.bounds[0])} <= value <= {_literal(blemish.bounds[1])}))",
+            f"diverges = not {_literal(blemish.bounds[0])} <= value <= {_literal(blemish.bounds[1])}",
         ]
     if blemish or not math.isfinite(true):
-        return [*lines, "sys.exit(int(repr(value) != repr(true)))"]
+        return [*lines, "diverges = repr(value) != repr(true)"]
     # The true value and the answer are each rounded once more. But what was found must never pass.
     allowed = found.allowed + (FORMATS[dtype].gap(true) if dtype in FORMATS and found.allowed else 0)
     if (seen := abs(float(dtype.type(float(found.got))) - true) if dtype in FORMATS else math.inf) <= allowed:
         allowed = seen * 0.99
-    return [*lines, f"sys.exit(int(not abs(value - true) <= {allowed:.3g}))  # what rounding can explain"]
+    return [*lines, f"diverges = not abs(value - true) <= {allowed:.3g}  # what rounding can explain"]
 
 
 def _literal(value: float) -> str:
     return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+
+
+def _again_and_again(*lines: str) -> list[str]:
+    return [f"for _ in range({PATIENT_CALLS}):", textwrap.indent("\n".join(lines), "    ")]
+
+
+def _against_the_truth(body: str, assessment: Assessment, found: Difference) -> list[str]:
+    try:
+        assessment.trial.reference.truth()
+        work = [body, *_check(assessment, found)]
+    except Refused as refusal:
+        work = [
+            "try:",
+            textwrap.indent(body, "    "),
+            f'    print("got", got, "true: an error.", {str(refusal)!r})',
+            "    diverges = True",
+            "except Exception as error:",
+            '    print("refused:", error)',
+            "    diverges = False",
+        ]
+    if assessment.trial.varies:
+        work = _again_and_again(*work, "if diverges:  # only some calls show it", "    break")
+    return [*work, "sys.exit(int(diverges))"]
+
+
+def _against_one_another(calls: list[str]) -> list[str]:
+    return [
+        _BITS,
+        *calls,
+        'print("got", len(seen), "distinct results, true 1")',
+        "sys.exit(int(len(seen) > 1))",
+    ]
 
 
 def reproducer(subject: Subject, assessment: Assessment, found: Difference) -> str:
@@ -138,18 +177,13 @@ def reproducer(subject: Subject, assessment: Assessment, found: Difference) -> s
     assert cause is not None
     imports, body = subject.script(trial.sample)
     before = [_IN_A_CHILD] if trial.outcome.status in ("crashed", "hung") else []
-    try:
-        trial.reference.truth()
-        work = [body, *_check(assessment, found)]
-    except Refused as refusal:
-        work = [
-            "try:",
-            textwrap.indent(body, "    "),
-            "except Exception as error:",
-            '    print("refused:", error)',
-            "    sys.exit(0)",
-        ]
-        work += [f'print("got", got, "true: an error.", {str(refusal)!r})', "sys.exit(1)"]
+    keep = "seen.add(bits(got))"
+    if cause is causes.NONDETERMINISTIC:
+        work = _against_one_another(_again_and_again(body, keep))
+    elif cause is causes.BACK_ENDS_DIFFER and subject.twin:
+        work = _against_one_another([body, keep, subject.twin.script(trial.sample)[1], keep])
+    else:
+        work = _against_the_truth(body, assessment, found)
     text = "\n".join([*before, *_inputs(assessment), *work])
     own = {
         f"import {name}"

@@ -18,7 +18,7 @@ from conformance.fits import Answer
 from conformance.graphs import Variants
 from conformance.references.formats import FORMATS, Array
 from conformance.signatures import Layout
-from conformance.trials import Subject, Trial
+from conformance.trials import Flip, Subject, Trial
 
 NOT_MIRRORED = Cause(
     "not-mirror-symmetric",
@@ -87,6 +87,24 @@ def passes_on(
     rest = tuple(variant for variant in fault.variants if variant.control is not control)
     fit = rerun.answer.fits(rest, replace(fault.arithmetic, any_order=not trial.order_proof))
     return fit.passed and fit.conclusive
+
+
+def decisive_flip(subject: Subject, trial: Trial) -> Flip | None:
+    """The switch whose careful value brings the call within a budget that it is outside now."""
+
+    def is_excused(each: Trial) -> bool:
+        return bool(Diagnosis(each.answer, order_proof=trial.order_proof).excuse())
+
+    dtypes = {array.dtype.name for array in trial.sample.call.flat}
+    for flip in subject.flips():
+        if dtypes.isdisjoint(flip.switch.dtypes):
+            continue
+        rerun = flip.subject.trials([trial.sample], [trial.reference])[0]
+        if rerun.outcome.status != "returned" or rerun.varies:
+            continue
+        if rerun.answer.fit.passed or (is_excused(rerun) and not is_excused(trial)):
+            return flip
+    return None
 
 
 def _moderate(array: Array) -> Array:

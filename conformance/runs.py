@@ -9,24 +9,26 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 
 from conformance import lanes
+from conformance.adapters.serve import one_line
 from conformance.calls import dtype_named
 from conformance.cases import Case
 from conformance.catalogue import OPERATORS, operator_named
 from conformance.errors import UsageError
 from conformance.examination import Harvest
+from conformance.lineup import Lineup, line_up
 from conformance.profiles import Profile
 from conformance.references.cpu.threads import thread_count
 from conformance.reports.model import Environment, Results
-from conformance.trials import OUR_CPU
-from conformance.workers import Target, Worker, known_targets, parse_targets
+from conformance.workers import known_targets, parse_targets
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Selection:
     seed: int = 0
     jobs: int | None = None
     python: str = sys.executable
+    reference_device: str = "cpu"
 
 
 def drawn_cases(operators: Sequence[str], profile: Profile, seed: int) -> list[Case]:
@@ -62,34 +65,19 @@ def _units(operators: Sequence[str], dtypes: Sequence[str], selection: Selection
     return [*operators, *groups.values()]
 
 
-def available(
-    targets: Sequence[Target], python: str, *, required: bool
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Package versions, and the libraries that cannot be imported, with the reason."""
-
-    def describe(library: str) -> dict[str, str] | UsageError:
-        with Worker(library, python=python) as worker:
-            try:
-                return worker.describe()
-            except UsageError as error:
-                return error
-
-    libraries = list(dict.fromkeys(target.library for target in targets))
-    with ThreadPoolExecutor() as pool:
-        answers = dict(zip(libraries, pool.map(describe, libraries), strict=True))
-    errors = {library: answer for library, answer in answers.items() if isinstance(answer, UsageError)}
-    if errors and (required or len(errors) == len(libraries)):
-        raise next(iter(errors.values()))
-    versions = {
-        name: each for answer in answers.values() if isinstance(answer, dict) for name, each in answer.items()
-    }
-    return versions, {library: str(error) for library, error in errors.items()}
+def _why_stopped(error: Exception) -> str:
+    if isinstance(error, BrokenExecutor):
+        return "A judging process died, perhaps for lack of memory. Try fewer --jobs."
+    if isinstance(error, UsageError):
+        return str(error)
+    traceback.print_exception(error)  # a fault of the suite
+    return f"A judging process raised {one_line(error)}"
 
 
 def run(
     selection: Selection, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> tuple[Results, dict[str, bytes]]:
-    """The results and their witness files. After Ctrl-C they hold what was finished, marked as partial."""
+    """The results and their witness files. After Ctrl-C or a lane's failure they hold what was finished."""
     started, created = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds")
     dtypes = [dtype_named(name).name for name in selection.dtypes]
     named = dict.fromkeys(operator_named(name) for name in selection.operators) or OPERATORS.values()
@@ -99,26 +87,31 @@ def run(
         raise UsageError(f"Nothing is selected: there are no cases of {names} in {', '.join(dtypes)}.")
     targets = parse_targets(selection.targets) or known_targets()
 
-    versions: dict[str, str] = {}
-    absent: dict[str, str] = {}
+    lineup = Lineup(targets, selection.python)
     done: dict[int, Harvest] = {}
-    partial = False
+    partial, failure = False, ""
     try:
-        versions, absent = available(targets, selection.python, required=bool(selection.targets))
-        targets = [target for target in targets if target.library not in absent]
+        lineup = line_up(
+            targets, selection.python, selection.reference_device, required=bool(selection.targets)
+        )
         units = _units(operators, dtypes, selection)
         progress(0, len(units))
-        with lanes.harvests(units, targets, selection.python, selection.jobs or thread_count()) as harvests:
+        with lanes.harvests(units, lineup, selection.jobs or lineup.lanes_for(thread_count())) as harvests:
             for position, harvest in harvests:
                 done[position] = harvest
                 progress(len(done), len(units))
     except KeyboardInterrupt:
         partial = True
+    except Exception as error:
+        if not done and not isinstance(error, BrokenExecutor):
+            raise
+        partial, failure = True, _why_stopped(error)
 
     ordered = [done[position] for position in sorted(done)]
     coverage = [row for harvest in ordered for row in harvest.coverage]
-    if not partial and not any(row.cases for row in coverage if row.target != OUR_CPU.name):
-        reason = next((reason for row in coverage for reason in row.skipped), "there are no cases")
+    theirs = [row for row in coverage if row.target in {target.name for target in lineup.targets}]
+    if not partial and not any(row.cases for row in theirs):
+        reason = next((reason for row in theirs for reason in row.skipped), "there are no cases")
         raise UsageError(f"Nothing ran: {reason}.")
     results = Results(
         created=created,
@@ -126,15 +119,19 @@ def run(
         profile=selection.profile_name,
         seconds=round(time.monotonic() - started, 1),
         partial=partial,
+        failure=failure,
         environment=Environment(
             version("numerical-conformance"),
             platform.python_version(),
             platform.system(),
             platform.machine(),
-            versions,
+            lineup.versions,
+            lineup.gpu,
+            lineup.switches,
+            lineup.emulated,
         ),
-        targets=[OUR_CPU.name, *(target.name for target in targets)],
-        absent=absent,
+        targets=lineup.columns,
+        absent=lineup.absent,
         operators=operators,
         coverage=coverage,
         conventions=[row for harvest in ordered for row in harvest.conventions],

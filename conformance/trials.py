@@ -3,25 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from conformance.adapters.switches import Switch, Value
+from conformance.calls import leaves
 from conformance.cases import Sample
-from conformance.fits import Answer, Reference, stack_up
+from conformance.fits import Answer, Place, Reference, stack_up
 from conformance.references.ball import Refused
 from conformance.references.truth import Effort, Undecided
 from conformance.workers import Outcome, Target, ValueSet
 
 _EFFORT = Effort(last_digits=2**13)  # a run has many cases, and `exact` and `accurate` both pass
+GPU_CALLS = 3  # for each case on a GPU target, where threads may race
+PATIENT_CALLS = 100  # for one witness, which must show what a run met by chance
+NO_REFERENCE_MEMORY = "the reference ran out of memory"
 
 
-def references_for(samples: Sequence[Sample]) -> list[Reference]:
-    return [Reference(sample.call, _EFFORT) for sample in samples]
+def references_for(samples: Sequence[Sample], device: str = "cpu") -> list[Reference]:
+    return [Reference(sample.call, _EFFORT, device=device) for sample in samples]
 
 
 class Runner(Protocol):
     """A `Worker`, or anything else that can call an implementation."""
+
+    @property
+    def switches(self) -> tuple[Switch, ...]: ...
+
+    def switch_values(self) -> dict[str, Value]: ...
 
     def run(
         self,
@@ -51,10 +63,39 @@ class Trial:
     outcome: Outcome
     order_proof: bool = False
     in_float32: Trial | None = None  # the same values again, once that has been tried
+    repeats: list[Trial] = field(default_factory=list)  # later calls, where they gave something new
+    varies: bool = False  # another call on the same input gave something else
 
     @cached_property
     def answer(self) -> Answer:
         return Answer(self.reference, self.outcome.output)
+
+
+def is_same(one: Outcome, other: Outcome) -> bool:
+    """Bit for bit, where both returned."""
+    if one.status != "returned" or other.status != "returned":
+        return one.status == other.status
+    first, second = (
+        [(each.dtype, each.shape, each.tobytes()) for each in leaves(outcome.output)]
+        for outcome in (one, other)
+    )
+    return first == second
+
+
+def first_difference(one: Outcome, other: Outcome) -> Place | None:
+    """The first element whose bits differ, among the outputs that have the same shape and dtype in both."""
+    if one.status == other.status == "returned":
+        for position, (a, b) in enumerate(zip(leaves(one.output), leaves(other.output), strict=False)):
+            bits = f"u{a.itemsize}"
+            if (a.shape, a.dtype) == (b.shape, b.dtype) and (differs := a.view(bits) != b.view(bits)).any():
+                return Place(position, tuple(map(int, np.unravel_index(differs.argmax(), a.shape))))
+    return None
+
+
+class Flip(NamedTuple):
+    switch: Switch
+    value: Value  # what it is in the run itself
+    subject: Subject  # with the switch at its careful value
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,19 +107,34 @@ class Subject:
     script: Callable[[Sample], tuple[str, str]]
     is_reference: bool = False
     other_modes: list[Subject] = field(default_factory=list)
+    flips: Callable[[], list[Flip]] = list
+    calls: int = 1  # on each sample
+    twin: Subject | None = None  # whose bits it must give
+    reference_device: str = "cpu"
 
     def trials(self, samples: Sequence[Sample], references: Sequence[Reference] = ()) -> list[Trial]:
         """The samples share a signature. Give their references to share those with other subjects."""
-        references = references or references_for(samples)
+        references = references or references_for(samples, self.reference_device)
         trials = list(map(Trial, samples, references, self.outcomes(samples, references)))
-        stack_up([trial.answer for trial in trials if trial.outcome.status == "returned"])
+        returned = [trial for trial in trials if trial.outcome.status == "returned"]
+        stack_up([trial.answer for trial in returned])
+        for _ in range(self.calls - 1 if returned else 0):
+            self._repeat(returned)
         return trials
+
+    def _repeat(self, trials: Sequence[Trial]) -> None:
+        outcomes = self.outcomes([each.sample for each in trials], [each.reference for each in trials])
+        for trial, outcome in zip(trials, outcomes, strict=True):
+            seen = (is_same(outcome, each.outcome) for each in (trial, *trial.repeats))
+            if outcome.status != "skipped" and not any(seen):
+                trial.varies = True
+                trial.repeats.append(Trial(trial.sample, trial.reference, outcome, varies=True))
 
     def trial(self, sample: Sample) -> Trial:
         return self.trials([sample])[0]
 
 
-def subject_for(target: Target, runner: Runner) -> Subject:
+def subject_for(target: Target, runner: Runner, reference_device: str = "cpu") -> Subject:
     def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
         call, values = samples[0].call, [sample.values for sample in samples]
         return runner.run(target, call.operator.name, call.params, values, call.wrt, samples[0].threads)
@@ -87,7 +143,18 @@ def subject_for(target: Target, runner: Runner) -> Subject:
         call = sample.call
         return runner.script(target, call.operator.name, call.params, sample.values, call.wrt, sample.threads)
 
-    return Subject(target.name, outcomes, script)
+    def flips() -> list[Flip]:
+        values = runner.switch_values()
+        return [
+            Flip(
+                each, values[each.name], subject_for(replace(target, flipped=each), runner, reference_device)
+            )
+            for each in runner.switches
+            if values[each.name] != each.careful
+        ]
+
+    subject = Subject(target.name, outcomes, script, reference_device=reference_device)
+    return replace(subject, flips=flips, calls=GPU_CALLS) if target.on_gpu else subject
 
 
 def _our_outcome(reference: Reference) -> Outcome:
@@ -97,19 +164,34 @@ def _our_outcome(reference: Reference) -> Outcome:
         return Outcome("raised", message=f"Refused: {refusal}")
     except Undecided:
         return Outcome("skipped", message="its last digits would take too long in Arb")
+    except MemoryError:
+        return Outcome("skipped", message=NO_REFERENCE_MEMORY)
 
 
-def _our_script(sample: Sample) -> tuple[str, str]:
+def _our_script(device: str, sample: Sample) -> tuple[str, str]:
     call = sample.call
     words = [name if name in call.operator.inputs else f"{name}={name}" for name in sample.values]
     words += [f"{name}={value!r}" for name, value in call.params.items()]
+    words += [f"device={device!r}"]
     result = f"conformance.reference({call.operator.name!r}, {', '.join(words)})"
     return "import conformance", f"got = ({result},)" if len(call.wrt) == 1 else f"got = {result}"
 
 
-OUR_CPU = Subject(
-    "conformance:cpu",
-    lambda samples, references: list(map(_our_outcome, references)),
-    _our_script,
-    is_reference=True,
-)
+def our_subject(device: str, reference_device: str = "cpu") -> Subject:
+    """The suite's own implementation on `device`, whichever device judges."""
+
+    def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
+        own = references if device == reference_device else references_for(samples, device)
+        return list(map(_our_outcome, own))
+
+    return Subject(
+        f"conformance:{device}",
+        outcomes,
+        partial(_our_script, device),
+        is_reference=True,
+        twin=None if device == "cpu" else our_subject("cpu", reference_device),
+        reference_device=reference_device,
+    )
+
+
+OUR_CPU, OUR_CUDA = our_subject("cpu"), our_subject("cuda")

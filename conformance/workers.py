@@ -1,46 +1,39 @@
 """Targets, and the worker processes that run them. A library's crash or hang never reaches the caller."""
 
-import contextlib
 import functools
 import importlib.util
 import os
 import runpy
-import select
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from conformance.adapters import for_jax, for_numpy, for_torch, wire
+from conformance.adapters import for_cupy, for_jax, for_numpy, for_torch, wire
 from conformance.adapters.binding import Call, Operand, Unsupported
-from conformance.adapters.program import Adapter, Program
-from conformance.adapters.serve import without_folders
+from conformance.adapters.program import Adapter, lines
+from conformance.adapters.serve import NO_MEMORY
+from conformance.adapters.switches import Switch, Value
 from conformance.errors import UsageError, unknown_name
+from conformance.processes import START_SECONDS, Died, Process, Status
 
 Array = NDArray[Any]
 ValueSet = Mapping[str, Array | Sequence[Array]]
-Status = Literal["returned", "raised", "crashed", "hung", "skipped"]
 
 ADAPTERS: dict[str, Adapter] = {
     "numpy": for_numpy.ADAPTER,
     "torch": for_torch.ADAPTER,
     "jax": for_jax.ADAPTER,
+    "cupy": for_cupy.ADAPTER,
 }
 
-_LAUNCHER = Path(wire.__file__).with_name("launch.py")
 TIMEOUT = 60.0
-_START_SECONDS = 300.0  # for imports, which a cold disk or a busy machine makes slow
 _MAX_DEATHS = 2  # in one run, because each costs a restart and perhaps a whole timeout
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_RETRY_SECONDS = 30.0  # before a worker that found the card full starts again
 
 
 @dataclass(frozen=True)
@@ -48,10 +41,21 @@ class Target:
     library: str
     device: str = "cpu"
     mode: str | None = None  # for libraries that have several
+    flipped: Switch | None = None  # held at its careful value, for a controlled rerun
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def family(self) -> str:
+        """The name that selects all its modes."""
+        usual = ADAPTERS.get(self.library, Adapter).devices[0]
+        return _join(self.library, None if self.device == usual else self.device)
 
     @property
     def name(self) -> str:
-        return _join(self.library, None if self.device == "cpu" else self.device, self.mode)
+        return _join(self.family, self.mode)
 
 
 def _join(*words: str | None) -> str:
@@ -68,11 +72,11 @@ def known_targets() -> list[Target]:
 
 
 def parse_targets(names: Iterable[str]) -> list[Target]:
-    """Each name is library[:device][:mode]. No device means the CPU, and no mode means every mode."""
+    """Each name is library[:device][:mode]. No device means the library's first, and no mode every mode."""
     meanings: dict[str, list[Target]] = {}
     for target in known_targets():
-        devices = {None, "cpu"} if target.device == "cpu" else {target.device}
-        for spelling in {_join(target.library, d, mode) for d in devices for mode in (None, target.mode)}:
+        families = target.family, _join(target.library, target.device)
+        for spelling in {_join(family, mode) for family in families for mode in (None, target.mode)}:
             meanings.setdefault(spelling, []).append(target)
     chosen = []
     for name in names:
@@ -96,94 +100,12 @@ class Outcome:
     expression: str = ""
 
 
-class _Died(Exception):
-    def __init__(self, status: Status, message: str, index: int) -> None:
-        super().__init__(message)
-        self.status = status
-        self.index = index  # of the value set, within the request
-
-
-class _Process:
-    """One life of a worker."""
-
-    def __init__(self, python: str | os.PathLike[str]) -> None:
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            self._channel, channel = socket.socketpair()
-            ours.enter_context(self._channel)
-            theirs.enter_context(channel)
-            lifeline, held = os.pipe()
-            theirs.callback(os.close, lifeline)
-            ours.enter_context(open(held, "wb"))
-            progress = theirs.enter_context(tempfile.TemporaryFile())
-            progress.truncate(wire.Progress.SIZE)
-            self._progress = wire.Progress(progress.fileno())
-            self._stderr = ours.enter_context(tempfile.TemporaryFile())
-            descriptors = lifeline, channel.fileno(), progress.fileno()
-            self._popen = subprocess.Popen(
-                [python, _LAUNCHER, *map(str, descriptors)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=self._stderr,
-                pass_fds=descriptors,
-                env=os.environ | dict.fromkeys(_THREAD_VARIABLES, "1"),
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
-            )
-            self.release = ours.pop_all().close
-        self._channel.settimeout(_START_SECONDS)
-
-    @property
-    def alive(self) -> bool:
-        return self._popen.poll() is None
-
-    def kill(self) -> None:
-        if self._popen.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
-        self._popen.wait()
-
-    def last_words(self) -> str:
-        self._stderr.seek(0)
-        return without_folders(self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2])
-
-    def ask(self, request: Any, payload: wire.Payload | None, timeout: float) -> tuple[Any, wire.Bytes]:
-        """Raises _Died if the process ends, or spends longer than `timeout` on one value set."""
-        self._progress.mark(wire.Progress.PREPARING)
-        try:
-            wire.send(self._channel, request, payload)
-            self._await_reply(timeout)
-            return wire.receive(self._channel)
-        except TimeoutError:
-            raise self._died("hung", f"no answer within {timeout:g} s") from None
-        except (EOFError, ConnectionError):
-            # An interpreter closes its socket before it exits, and its status is not known until then.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._popen.wait(timeout)
-            self.kill()
-            raise self._died("crashed", _describe_exit(self._popen.returncode)) from None
-
-    def _await_reply(self, timeout: float) -> None:
-        poller = select.poll()
-        poller.register(self._channel, select.POLLIN)
-        while not poller.poll(1000 * min(timeout / 4, 0.25)):
-            if not self.alive:  # a child that it forked can keep the socket open
-                raise EOFError
-            index, since = self._progress.read()
-            if time.monotonic() - since > (_START_SECONDS if index == wire.Progress.PREPARING else timeout):
-                raise TimeoutError
-
-    def _died(self, status: Status, message: str) -> _Died:
-        return _Died(status, message, max(self._progress.read()[0], 0))
-
-
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"killed by {names.get(-code, f'signal {-code}')}"
+class _NoMemory(UsageError):
+    """The card has no room for another worker."""
 
 
 class Worker:
-    """One process for one library, started when first needed and again after a crash.
+    """One process for one library on one device, started when first needed and again after a crash.
 
     Use it from one thread at a time. Only `close` may come from another.
     """
@@ -191,6 +113,7 @@ class Worker:
     def __init__(
         self,
         library: str,
+        device: str | None = None,
         *,
         python: str | os.PathLike[str] = sys.executable,
         timeout: float = TIMEOUT,
@@ -203,10 +126,13 @@ class Worker:
         self._adapter: Adapter = (
             runpy.run_path(os.fspath(adapter_path))["ADAPTER"] if adapter_path else ADAPTERS[library]
         )
+        self._place = Target(library, device or self._adapter.devices[0])
         self._python = python
         self._timeout = timeout
-        self._process: _Process | None = None
+        self._process: Process | None = None
         self._versions: dict[str, str] = {}
+        self._switches: dict[str, Value] = {}
+        self._full_until = 0.0
         self._busy = threading.RLock()
         self._closing = threading.Event()
 
@@ -234,6 +160,17 @@ class Worker:
             self._start()
             return dict(self._versions)
 
+    @property
+    def switches(self) -> tuple[Switch, ...]:
+        return self._adapter.switches if self._place.on_gpu else ()
+
+    def switch_values(self) -> dict[str, Value]:
+        """As the library and the environment set them. Only a controlled rerun changes one."""
+        with self._busy:
+            if self.switches and not self._switches:
+                self._start()
+            return dict(self._switches)
+
     def script(
         self,
         target: Target,
@@ -246,9 +183,15 @@ class Worker:
         """Import lines, and a body that goes from NumPy arrays named as in `inputs` to `got`."""
         call = _call(target, operator, params, [inputs], wrt, threads)
         try:
-            return self._adapter.program(call, self._adapter.bind(call)).script
+            imports, body = self._adapter.program(call, self._adapter.bind(call)).script
         except Unsupported as reason:
             raise UsageError(f"{target.name} cannot run this {operator}: {reason}.") from None
+        # The script must not depend on the environment variable that moved a switch.
+        values = self.switch_values()
+        moved = (
+            each.set_to(values[each.name]) for each in self.switches if values[each.name] != each.default
+        )
+        return imports, lines(*moved, body)
 
     def run(
         self,
@@ -271,8 +214,9 @@ class Worker:
             program = self._adapter.program(call, binding)
         except Unsupported as reason:
             return [Outcome("skipped", message=str(reason))] * len(value_sets)
+        request = {"program": program, "signature": repr(call.arguments), "flipped": target.flipped}
         with self._busy:
-            results = self._run_all(program, repr(call.arguments), value_sets)
+            results = self._run_all(request, value_sets)
         outcome = functools.partial(Outcome, composed=binding.composed, expression=binding.expression)
         return [
             outcome(status, output=detail) if status == "returned" else outcome(status, message=detail)
@@ -280,7 +224,7 @@ class Worker:
         ]
 
     def _run_all(
-        self, program: Program, signature: str, value_sets: Sequence[ValueSet]
+        self, request: Mapping[str, Any], value_sets: Sequence[ValueSet]
     ) -> list[tuple[Status, Any]]:
         results: dict[int, tuple[Status, Any]] = {}
         everything = range(len(value_sets))
@@ -290,9 +234,11 @@ class Worker:
         while batches and not self._closing.is_set():
             batch = batches.pop()
             try:
-                replies = self._run_batch(program, signature, value_sets[batch.start : batch.stop])
+                replies = self._run_batch(request, value_sets[batch.start : batch.stop])
                 results.update(zip(batch, replies, strict=True))
-            except _Died as death:
+            except _NoMemory:
+                results.update(dict.fromkeys(batch, ("skipped", NO_MEMORY)))
+            except Died as death:
                 if self._closing.is_set():
                     break
                 results[batch[death.index]] = death.status, str(death)
@@ -303,14 +249,13 @@ class Worker:
         return [results.get(index, ("skipped", f"not run: {reason}")) for index in everything]
 
     def _run_batch(
-        self, program: Program, signature: str, value_sets: Sequence[ValueSet]
+        self, request: Mapping[str, Any], value_sets: Sequence[ValueSet]
     ) -> list[tuple[Status, Any]]:
         payload = wire.Payload()
         places = [{name: payload.add(value) for name, value in values.items()} for values in value_sets]
-        request = {"program": program, "signature": signature, "value_sets": places}
         process = self._start()
         try:
-            replies, received = process.ask(request, payload, self._timeout)
+            replies, received = process.ask({**request, "value_sets": places}, payload, self._timeout)
         except BaseException:  # after an interrupt too, or its reply would answer the next request
             self._discard()
             raise
@@ -319,26 +264,45 @@ class Worker:
             for status, detail in replies
         ]
 
-    def _start(self) -> _Process:
+    def _start(self) -> Process:
         if self._process and self._process.alive:
             return self._process
         self._discard()
+        adapter, place = self._adapter, self._place
+        no_memory = _NoMemory(f"{place.family} cannot start: {NO_MEMORY}.")
+        if time.monotonic() < self._full_until:
+            raise no_memory
+        hidden = {} if place.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
         try:
-            process = self._process = _Process(self._python)
+            process = self._process = Process(
+                self._python, {**hidden, **adapter.environments.get(place.device, {})}
+            )
         except OSError as error:
             raise UsageError(
                 f"Cannot run the interpreter {os.fspath(self._python)!r}: {error.strerror}."
             ) from None
-        adapter = self._adapter
-        request = {"imports": adapter.imports, "packages": adapter.packages, "forget": adapter.forget}
+        request = {
+            "imports": adapter.imports,
+            "packages": adapter.packages,
+            "forget": adapter.forget,
+            "touch_gpu": adapter.touch_gpu if place.on_gpu else "",
+            "switches": {switch.name: switch.read for switch in self.switches},
+        }
         try:
-            self._versions, _ = process.ask(request, None, _START_SECONDS)
+            started, _ = process.ask(request, None, START_SECONDS)
         except BaseException as error:
             reason = process.last_words() or error
             self._discard()
-            if isinstance(error, _Died) and not self._closing.is_set():
+            if isinstance(error, Died) and not self._closing.is_set():
                 raise UsageError(f"{self.library} cannot be imported: {reason}") from None
             raise
+        if trouble := started["trouble"]:
+            self._discard()
+            if trouble != NO_MEMORY:
+                raise UsageError(f"{place.family} cannot use the GPU: {trouble}")
+            self._full_until = time.monotonic() + _RETRY_SECONDS
+            raise no_memory
+        self._versions, self._switches = started["versions"], started["switches"]
         return process
 
     def _discard(self) -> None:

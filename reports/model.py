@@ -88,6 +88,9 @@ class Environment:
     platform: str
     processor: str
     libraries: dict[str, str]  # package -> version
+    gpu: dict[str, str] = field(default_factory=dict)  # the card and the driver, if one was used
+    switches: dict[str, str] = field(default_factory=dict)  # a GPU target's setting -> its value in the run
+    emulated: bool = False  # the suite's CUDA source ran on the host, not on a GPU
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,11 @@ class Results:
     seed: int
     profile: str
     seconds: float
-    partial: bool  # the run was interrupted
+    partial: bool  # the run was interrupted, or failed
+    failure: str = field(default="", kw_only=True)  # what stopped it, unless that was Ctrl-C
     environment: Environment
     targets: list[str]  # in column order, with the suite's own implementation
-    absent: dict[str, str]  # library -> why it did not run
+    absent: dict[str, str]  # target -> why it did not run
     operators: list[str]
     coverage: list[Coverage]
     conventions: list[Convention]

@@ -21,7 +21,9 @@ def summary(results: Results, report_path: Path) -> str:
     headline = wording.headline(len(results.findings), len(groups))
     head = [wording.extent(results), f"{headline}: {by_grade}." if groups else f"{headline}.", ""]
 
-    foot = _absences(results.absent)
+    foot = _absences(wording.absences(results))
+    if results.environment.emulated:
+        foot.append(wording.EMULATED)
     if results.partial:
         foot.append(f"PARTIAL  {wording.PARTIAL}")
 
@@ -67,7 +69,7 @@ def _group_lines(group: Group) -> list[str]:
 def _absences(absent: dict[str, str]) -> list[str]:
     if len(absent) > 3:
         return [f"Not run: {', '.join(absent)}"]
-    return [f"Not run: {library} ({reason})" for library, reason in absent.items()]
+    return [f"Not run: {names} ({reason})" for names, reason in absent.items()]
 
 
 def _printable(text: str) -> str:

@@ -7,6 +7,7 @@ from conformance.reports.model import Finding, Results
 from conformance.reports.overview import summarize
 
 PARTIAL = "The run was interrupted: cases that did not run may hide more findings."
+EMULATED = "No GPU ran conformance:cuda: its CUDA source was built for the host and ran on the CPU."
 
 
 def counted(number: int, noun: str) -> str:
@@ -26,6 +27,14 @@ def extent(results: Results) -> str:
         f" in {results.seconds:,.0f} s: {counted(total.cases, 'case')},"
         f" {total.conclusive:,} conclusive; {total.skipped.total():,} skipped."
     )
+
+
+def absences(results: Results) -> dict[str, str]:
+    """Targets that did not run, joined where they share the reason."""
+    reasons = dict.fromkeys(results.absent.values())
+    return {
+        ", ".join(name for name, its in results.absent.items() if its == reason): reason for reason in reasons
+    }
 
 
 def headline(findings: int, causes: int) -> str:

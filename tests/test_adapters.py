@@ -12,7 +12,7 @@ from conformance.adapters.interop import to_numpy
 from conformance.workers import ADAPTERS, Worker, installed, known_targets, parse_targets
 
 BF16 = ml_dtypes.bfloat16
-TARGETS = {target.name: target for target in known_targets() if installed(target)}
+TARGETS = {target.name: target for target in known_targets() if installed(target) and not target.on_gpu}
 WITH_GRADIENTS = [name for name in TARGETS if name != "numpy"]
 
 

@@ -174,8 +174,10 @@ def test_absent_libraries_are_named_and_refused_if_asked_for(tmp_path, monkeypat
     for library in ("torch", "jax"):
         (tmp_path / f"{library}.py").write_text(f"raise ModuleNotFoundError('No module named {library}')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     results = run(tmp_path / "out", "--op", "sort", "--dtype", "int8", "--profile", "quick")
-    assert (results.targets, set(results.absent)) == (["conformance:cpu", "numpy"], {"torch", "jax"})
+    assert results.targets == ["conformance:cpu", "numpy"]
+    assert set(results.absent) == {"torch", "jax", "torch:cuda", "jax:cuda", "cupy"}
     before = (tmp_path / "out" / "index.html").read_bytes()
     assert main(["run", "--target", "numpy,torch", "--out", str(tmp_path / "out")]) == 2
     assert "torch cannot be imported" in capsys.readouterr().err

@@ -89,7 +89,7 @@ def test_the_client_imports_no_framework():
     source = """
 import sys, conformance.adapters.interop as interop, conformance.workers as workers
 interop.to_numpy([workers.installed(target) for target in workers.known_targets()])
-sys.exit(bool({"jax", "scipy", "torch"} & set(sys.modules)))
+sys.exit(bool({"cupy", "jax", "scipy", "torch"} & set(sys.modules)))
 """
     subprocess.run([sys.executable, "-c", source], check=True)
 
