@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: report test lint bench confirm browser
+.PHONY: report test lint bench confirm gpu-check browser
 
 report: $(READY)
 	$(BIN)/conformance run $(ARGS)
@@ -25,6 +25,10 @@ bench: $(READY)
 # Check the last report against the test oracle, and run every reproducer in it.
 confirm: $(READY)
 	$(BIN)/python tests/confirm.py conformance-report
+
+# A machine that has CuPy already can use its own interpreter: make gpu-check GPU_PYTHON=python3
+gpu-check: $(if $(GPU_PYTHON),,$(READY))
+	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(or $(GPU_PYTHON),$(BIN)/python) tests/gpu_check.py
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

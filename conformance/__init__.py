@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from conformance.references.truth import Undecided
     from conformance.verdicts import Verdict
 
+__version__ = "0.1.0"
 __all__ = [
     "NoDevice",
     "Refused",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from conformance import causes
 from conformance.causes import Cause
+from conformance.declarations import Variant
 from conformance.diagnosis import applicable
 from conformance.fits import Answer, Place
 from conformance.references import rounding
@@ -76,7 +78,9 @@ def blemish(answer: Answer) -> Blemish | None:
     return None
 
 
-def singular_convention(answer: Answer) -> Blemish | None:
+def singular_convention(
+    answer: Answer, is_refuted: Callable[[Variant], bool] = lambda variant: False
+) -> Blemish | None:
     """Where the budget has no bound nothing can fail, but a named convention may give those very values."""
     if not (place := answer.fit.worst(_SINGULAR)):
         return None
@@ -89,6 +93,6 @@ def singular_convention(answer: Answer) -> Blemish | None:
             is_exact = not any(
                 np.any((own & _SINGULAR == _SINGULAR) & (other & doubts != 0)) for own, other in pairs
             )
-            if is_exact and not any(map(is_extreme, answer.call.flat)):
+            if is_exact and not is_refuted(variant) and not any(map(is_extreme, answer.call.flat)):
                 return Blemish(variant.cause, place)
     return None

@@ -6,6 +6,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -69,7 +70,7 @@ class Call:
         """Equal for calls that have the same graph."""
         kinds = [isinstance(value, list) and len(value) for value in self.arrays.values()]
         arrays = [(array.shape, array.dtype.char, array.itemsize) for array in self.flat]
-        return repr((self.operator.name, list(self.arrays), kinds, arrays, self.params))
+        return repr((self.operator.name, self.gradient, list(self.arrays), kinds, arrays, self.params))
 
     @property
     def size(self) -> int:
@@ -83,9 +84,9 @@ class Call:
 
 def dtype_named(given: Any) -> DType:
     """From a name, or from the dtype of NumPy, PyTorch or JAX."""
-    name = (given if isinstance(given, str) else getattr(given, "__name__", str(given))).removeprefix(
-        "torch."
-    )
+    name = str(given).removeprefix("torch.")
+    with suppress(TypeError):
+        name = np.dtype(given).name
     if name not in DTYPES:
         raise unknown_name("dtype", name, DTYPES)
     return DTYPES[name]
@@ -109,7 +110,7 @@ def as_array(name: str, value: Any, device: str = "cpu") -> Array:
     card = None if device == "cpu" else device_named(device)
     try:
         if card and device == f"cuda:{gpu_index(value)}":
-            array: Array = card.adopt(to_cupy(value))
+            array: Any = card.adopt(to_cupy(value))
         else:
             array = (
                 value
@@ -168,12 +169,12 @@ def parse_call(
         for name, value in given.items()
     }
     if cotangent is not None:
-        several = isinstance(cotangent, tuple | list) and all(hasattr(each, "ndim") for each in cotangent)
-        cotangent = (
-            [as_array("cotangent", each, device) for each in cotangent]
-            if several
-            else as_array("cotangent", cotangent, device)
-        )
+        is_sequence = isinstance(cotangent, tuple | list) and len(cotangent) > 0
+        if is_sequence and (params.get("returned") or all(hasattr(each, "ndim") for each in cotangent)):
+            parts = cotangent[:-1] if cotangent[-1] is None else cotangent
+            cotangent = [as_array("cotangent", each, device) for each in parts]
+        else:
+            cotangent = as_array("cotangent", cotangent, device)
     call = Call(operator, arrays, params, cotangent)
     if call.gradient and not call.wrt:
         raise UsageError(f"{operator.name} has no gradient here, because its inputs are integers.")
@@ -196,7 +197,9 @@ def _parameter(operator: Operator, name: str, value: Any) -> Any:
     several = isinstance(value, tuple | list | range) and annotation in ("Axes", "PerAxis")
     whole = annotation in ("Axes", "bool") or annotation.startswith("int")
     for each in value if several else [value]:
-        if not isinstance(each, int if whole else int | float) or not (math.isfinite(each) or name == "fill"):
+        if not isinstance(each, int if whole else int | float) or not (
+            abs(each) < math.inf or name == "fill"
+        ):
             wanted = "True or False" if annotation == "bool" else "an integer" if whole else "a finite number"
             raise UsageError(f"{name} must be {wanted}, not {each!r}.")
     return tuple(value) if several else value

@@ -25,7 +25,7 @@ from conformance.reports.model import PASSING
 
 # A variant displaces an honest explanation only if chance would fit it so well this rarely.
 _BY_CHANCE = 1 / 256
-_LEAST_GAIN = 1 / 16  # rows may all drift alike, so each must also be this much nearer
+_LEAST_GAIN = 1 / 64  # rows may all drift alike, so each must also be this much nearer
 
 
 class Explanation(NamedTuple):
@@ -45,9 +45,9 @@ class Explanation(NamedTuple):
         return max(filter(None, parts), key=lambda cause: cause.severity)
 
     @property
-    def is_pervasive(self) -> bool:
-        is_float_work = not self.in_storage and self.arithmetic.sums != FLOAT64
-        return is_float_work or any(variant.pervasive for variant in self.variants)
+    def is_in_other_floats(self) -> bool:
+        """Whether it says that floats are worked on in a narrower format, which would show nearly always."""
+        return not self.in_storage and self.arithmetic.sums != FLOAT64
 
     @property
     def is_narrow(self) -> bool:
@@ -113,6 +113,8 @@ class Diagnosis:
             arithmetic = replace(self.tight, any_order=any_order)
             if (fit := self.answer.fits(variants, arithmetic)).passed:
                 return Explanation(variants, arithmetic, fit, causes.SUMMATION_ORDER if any_order else None)
+        if any(variant.pervasive for variant in variants):  # it must show within the range
+            return None
         if fit.mismatch or not self.answer.fits(variants, loosest(self.tight, self.any_order)).passed:
             return None
         for limits, cause in (
@@ -159,7 +161,12 @@ class Diagnosis:
     def _weighed(self, found: Explanation) -> Explanation:
         """A variant explains a failure by its value. One that only leaves more room is tentative."""
         answer = self.answer
-        if answer.fit.mismatch or (found.fit.exact and not answer.call.gradient):
+        last = found.variants[-1]
+        if answer.fit.mismatch:
+            return found
+        if answer.is_blank and not (last.shows_as_nan or last.differentiate or last.singular):
+            return found._replace(tentative=True)  # zero and NaN come about in many ways
+        if found.fit.exact and not answer.call.gradient:
             return found
         fit = answer.compare(found.variants, found.arithmetic)
         pairs = zip(
@@ -171,7 +178,7 @@ class Diagnosis:
         is_nearer = (
             answer.relative_error(fit) < answer.relative_error(answer.fit) or fit.ulps < answer.fit.ulps / 2
         )
-        return found._replace(tentative=unbounded or not (is_nearer or found.variants[-1].vague))
+        return found._replace(tentative=unbounded or not (is_nearer or last.vague))
 
     @property
     def is_undecided(self) -> bool:
@@ -179,6 +186,16 @@ class Diagnosis:
 
     def faults(self) -> Iterator[Explanation]:
         """Every explanation that does not pass, the most specific first."""
+        return filter(self._is_minimal, self._faults())
+
+    def _is_minimal(self, fault: Explanation) -> bool:
+        """Whether the part that would be blamed is needed for the fit."""
+        rest = tuple(variant for variant in fault.variants if variant.cause is not fault.cause)
+        if rest != fault.variants:
+            return not self.answer.fits(rest, fault.arithmetic).passed
+        return not self.answer.fits(rest, self.tight).passed
+
+    def _faults(self) -> Iterator[Explanation]:
         sharp, vague = self._failing(vague=False), self._failing(vague=True)
         yield from self.rivals()
         yield from self.truncations()
@@ -195,7 +212,7 @@ class Diagnosis:
             yield from map(self._marked, self._under(arithmetic, causes.NARROW_ARITHMETIC, self.readings))
 
     def truncations(self) -> Iterator[Explanation]:
-        if self.tight.steps:
+        if self.tight.steps and not self.answer.is_blank:
             yield from self._under(
                 replace(self.tight, truncates=True), causes.TRUNCATING_STORE, self.readings
             )

@@ -29,7 +29,7 @@ from conformance.signatures import Draw, Signature
 
 T = TypeVar("T")
 
-_RECIPES_PER_CASE = {"long": 8, "huge": 3}
+_RECIPES_PER_CASE = {"long": 8, "strided": 8, "huge": 3}
 _ARB_ELEMENTS = 200  # float64 cases beyond this size leave out extreme values, for the sake of time
 _REPEATS = 2  # a small signature costs far more to draw, plan and compile than to fill again
 _OVERSAMPLING = 2

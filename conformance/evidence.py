@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from conformance.declarations import Variant
 from conformance.diagnosis import Explanation, applicable, loosest, storage_format
+from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
@@ -14,19 +16,19 @@ from conformance.trials import Trial
 
 _MOST_TRIALS = 150  # that one fault is tried against
 SMALL = 2**12  # elements of a trial that is cheap to try against any fault
+_OUTWEIGHS = 8  # trials that a fault must explain for each that speaks against it
 _PERVASIVE = 1 / 3  # of the trials, which a fault that does not depend on the values must spoil
 
 
-def _lenient(trial: Trial) -> Arithmetic:
+def _lenient(answer: Answer) -> Arithmetic:
     """So lenient that only a different value can fail it."""
-    answer = trial.answer
     return replace(loosest(answer.tight), steps=storage_format(answer) or answer.tight.steps)
 
 
 class Evidence:
     def __init__(self, trials: Sequence[Trial]) -> None:
         self.trials = [trial for trial in trials if trial.outcome.status == "returned"]
-        self._refuted: dict[tuple[Variants, bool, str | None], bool] = {}
+        self._counts: dict[tuple[object, Variants, str | None], int] = {}
         self._support: dict[tuple[Variants, str | None], int] = {}
 
     def _among(self, variants: Variants, signature: str | None) -> list[Trial]:
@@ -48,33 +50,67 @@ class Evidence:
             )
         return self._support[variants, signature]
 
-    def _failing_share(self, variants: Variants, signature: str | None) -> float:
-        fits = [trial.answer.fit for trial in self._among(variants, signature) if trial.answer.fit.conclusive]
-        return sum(not fit.passed for fit in fits) / max(len(fits), 1)
+    def _share_explained(self, variants: Variants, signature: str | None) -> float:
+        trials = self._among(variants, signature)
+        return self.support(variants, signature) / max(
+            sum(trial.answer.fit.conclusive for trial in trials), 1
+        )
 
     def refutes(self, fault: Explanation, signature: str | None = None) -> bool:
-        """Whether some trial fits the definition, and would not if the implementation had this fault."""
-        truncates, variants = fault.arithmetic.truncates, fault.variants
-        if fault.is_pervasive and self._failing_share(variants, signature) < _PERVASIVE:
+        """Whether trials fit the definition that would not if the implementation had this fault."""
+        variants = fault.variants
+        if (
+            any(each.pervasive for each in variants)
+            and self._share_explained(variants, signature) < _PERVASIVE
+        ):
             return True
-        if not truncates and all(each.vague or each.cause.grade in PASSING for each in variants):
+        if fault.is_in_other_floats and self._failing_share() < _PERVASIVE:
+            return True
+        if fault.arithmetic.truncates and self._count(_contradicts_truncation, variants, signature):
+            return True
+        if all(each.vague or each.cause.grade in PASSING for each in variants):
             return False  # a wider budget around the same value holds whatever the definition's holds
-        key = variants, truncates, signature
-        if key not in self._refuted:
-            self._refuted[key] = any(
-                self._contradicts(trial, fault) for trial in self._among(variants, signature)
-            )
-        return self._refuted[key]
+        # An implementation with several faults may now and then fit the definition by accident.
+        against = self._count(_contradicts, variants, signature)
+        return against > 0 and against * _OUTWEIGHS > self.support(variants, signature)
 
-    @staticmethod
-    def _contradicts(trial: Trial, fault: Explanation) -> bool:
-        answer, lenient = trial.answer, _lenient(trial)
-        if fault.arithmetic.truncates:
-            without, supposed = fault.variants, replace(loosest(answer.tight), truncates=True)
-        else:
-            without, supposed = (), lenient
-        plain = answer.fit if answer.fit.passed else answer.fits(without, lenient)
-        if not plain.passed or not plain.conclusive:
-            return False
-        fit = answer.fits(fault.variants, supposed)
-        return bool(fit.mismatch or fit.flags & rounding.OUTSIDE)
+    def refutes_choice(self, variant: Variant) -> bool:
+        """Whether the implementation makes another choice where the definition divides by zero."""
+        return self._count(_contradicts_choice, (variant,), None) > 0
+
+    def _failing_share(self) -> float:
+        fits = [trial.answer.fit for trial in self.trials if trial.answer.fit.conclusive]
+        return sum(not fit.passed for fit in fits) / max(len(fits), 1)
+
+    def _count(
+        self, test: Callable[[Answer, Variants], bool], variants: Variants, signature: str | None
+    ) -> int:
+        key = test, variants, signature
+        if key not in self._counts:
+            self._counts[key] = sum(
+                test(trial.answer, variants) for trial in self._among(variants, signature)
+            )
+        return self._counts[key]
+
+
+def _holds(answer: Answer, variants: Variants) -> bool:
+    fit = answer.fit if answer.fit.passed else answer.fits(variants, _lenient(answer))
+    return fit.passed and fit.conclusive
+
+
+def _fails(fit: Fit) -> bool:
+    return bool(fit.mismatch or fit.flags & rounding.OUTSIDE)
+
+
+def _contradicts(answer: Answer, variants: Variants) -> bool:
+    return _holds(answer, ()) and _fails(answer.fits(variants, _lenient(answer)))
+
+
+def _contradicts_truncation(answer: Answer, variants: Variants) -> bool:
+    return _holds(answer, variants) and _fails(
+        answer.fits(variants, replace(loosest(answer.tight), truncates=True))
+    )
+
+
+def _contradicts_choice(answer: Answer, variants: Variants) -> bool:
+    return answer.fit.exact and _fails(answer.fits(variants, _lenient(answer)))

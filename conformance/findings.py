@@ -18,7 +18,14 @@ from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
 from conformance.trials import Subject, Trial
 
-_GRADE_WEIGHTS = {"wrong": 1.0, "error": 0.7, "convention": 0.75, "lossy": 0.5, "undecided": 0.1}
+_GRADE_WEIGHTS = {"wrong": 1.0, "error": 0.7, "convention": 0.85, "lossy": 0.5, "undecided": 0.1}
+_DTYPE_WEIGHTS = {
+    "float32": 1.0,
+    "float64": 0.95,
+    "bfloat16": 0.9,
+    "float16": 0.8,
+}  # by how much each is used
+_INTEGER_WEIGHT = 0.7
 _COMPOSED_WEIGHT = 0.3
 _INCONCLUSIVE_WEIGHT = 0.8
 _DECADES = 8  # a relative error of 1e-8 does next to no harm
@@ -40,6 +47,7 @@ def harm(assessment: Assessment) -> float:
     trial = assessment.trial
     weight = _GRADE_WEIGHTS[assessment.grade] * (1 if assessment.conclusive else _INCONCLUSIVE_WEIGHT)
     weight *= _COMPOSED_WEIGHT if trial.outcome.composed else 1
+    weight *= _DTYPE_WEIGHTS.get(trial.sample.call.flat[0].dtype.name, _INTEGER_WEIGHT)
     # An empty array is no one's ordinary input, whatever recipe it came from.
     ordinariness = trial.sample.ordinariness if all(array.size for array in trial.sample.call.flat) else 0.2
     return round(weight * ordinariness * _severity(assessment), 3)

@@ -15,13 +15,15 @@ from conformance.errors import UsageError
 from conformance.graphs import Graph, Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Refused
+from conformance.references.ball import Apply, Ball, Refused, Scan, Sum, to_integer, walk, where
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, Format
 from conformance.references.gpu.devices import device_named
 from conformance.references.plain import device_of
+from conformance.references.primitives import MULTIPLY
 from conformance.references.questions import Question
+from conformance.references.regions import exact_dtype
 from conformance.references.truth import Comparison, Effort, Truth
 from conformance.stacks import LARGEST, Stack
 
@@ -41,6 +43,7 @@ class Reference:
     """The truth about one call. Every answer to that call is held against the same one."""
 
     def __init__(self, call: Call, effort: Effort | None = None, device: str = "cpu") -> None:
+        self.device_name = device
         self.device: Device = HOST if device == "cpu" else device_named(device)
         self.call, self.effort = call, effort or Effort()
         self._truths: dict[Variants, tuple[Graph, Truth]] = {}
@@ -88,11 +91,30 @@ class Reference:
         question = Question(kind, graph.dtypes[place.output], arithmetic)
         return truth.at(graph.outputs[place.output], place.element, question)
 
+    def is_order_proof(self, sums: Format | None) -> bool:
+        """Whether all terms are whole numbers, so few and small that every partial sum is exact."""
+        graph, truth = self.truth()
+        nodes = [node for node in walk(*graph.outputs) if isinstance(node, Sum | Scan)]
+        if not sums or not nodes or not all(_is_product_of_inputs(node.operands[0]) for node in nodes):
+            return False
+        for node in nodes:
+            terms = node.operands[0]
+            fractions = abs(terms - to_integer(terms, "even")).sum(node.along)
+            lines = where(fractions.equals(0), abs(terms).sum(node.along) > 1 / sums.unit, 1).sum()
+            if np.asarray(truth.rounded(lines, np.dtype(np.float32), narrow=True)):
+                return False
+        return True
+
     def may_be_refused(self) -> bool:
         """Whether rounding alone could make an honest implementation refuse the input."""
         graph, truth = self.truth()
         budgets = (truth.at(guard, (), Question("budget", _COUNT, self.tight())) for guard, _ in graph.guards)
         return any(budget is None or budget > 0 for budget in budgets)
+
+
+def _is_product_of_inputs(node: Ball) -> bool:
+    factors = node.operands if isinstance(node, Apply) and node.primitive is MULTIPLY else [node]
+    return all(exact_dtype(factor) is not None for factor in factors)
 
 
 @cache
@@ -167,6 +189,16 @@ class Answer:
     def is_finite(self) -> bool:
         return all(np.isfinite(got).all() for got in self.excerpts(self.got))
 
+    @cached_property
+    def is_blank(self) -> bool:
+        """Whether every element that is outside its budget is zero, infinite or NaN."""
+        if self.fit.mismatch:
+            return False
+        pairs = zip(self.excerpts(self.got), self.excerpts(self.fit.each("flags")), strict=True)
+        return not any(
+            np.any((flags & rounding.OUTSIDE != 0) & np.isfinite(got) & (got != 0)) for got, flags in pairs
+        )
+
     def fits(self, variants: Variants, arithmetic: Arithmetic) -> Fit:
         """Like `compare`, but remembered, and without the elements."""
         if not variants and arithmetic == self.tight:
@@ -215,7 +247,30 @@ class Answer:
                 None if got is None else truth.compare(output, got, arithmetic)
                 for output, got in zip(graph.outputs, self._placed, strict=True)
             )
-        return Fit(reduce(or_, (each.union for each in comparisons if each), 0), None, comparisons)
+        fit = Fit(reduce(or_, (each.union for each in comparisons if each), 0), None, comparisons)
+        if fit.passed and not fit.exact and (sided := self._sided):
+            # A budget spans both sides of a jump and all that lies between. Only the sides may pass.
+            sharper = sided.compare(variants, arithmetic)
+            if (
+                sharper.flags & rounding.OUTSIDE
+                and (own := comparisons[0])
+                and (other := sharper.comparisons[0])
+            ):
+                return Fit(sharper.flags, None, (other._replace(ulps=own.ulps),))
+        return fit
+
+    @cached_property
+    def _sided(self) -> Answer | None:
+        call, (got, *_) = self.call, self._placed
+        if (
+            call.gradient
+            or got is None
+            or "_answer" in call.arrays
+            or not call.operator.has_inner_jump(call.arguments)
+        ):
+            return None
+        told = replace(call, arrays={**call.arrays, "_answer": got})
+        return Answer(Reference(told, self.reference.effort, self.reference.device_name), got, self.tight)
 
     def _mismatch(self, graph: Graph) -> Mismatch | None:
         if len(self.got) != len(graph.outputs):

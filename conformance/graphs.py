@@ -69,7 +69,10 @@ def _trace(call: Call, variants: Variants) -> Graph:
         arguments |= variant.changes(arguments) if callable(variant.changes) else variant.changes
         differentiate = variant.differentiate or differentiate  # type: ignore[assignment]
         dtype = variant.dtype(dtypes[0]) if variant.dtype else dtype
-    floats = [FORMATS[each] for each in (dtype, *dtypes) if each in FORMATS]
+    # A `dtype` parameter only converts the result, and says nothing of the work.
+    floats = [
+        FORMATS[each] for each in (*[dtype] * (not call.params.get("dtype")), *dtypes) if each in FORMATS
+    ]
     working = (
         max([FLOAT32, *floats], key=lambda each: each.precision)
         if floats or operator.rounds_to_integers
@@ -105,7 +108,7 @@ def graph_of(call: Call, variants: Variants = ()) -> Graph:
             graph = _trace(call, variants)
         except Refused as refusal:
             graph = refusal
-        except ValueError as error:
+        except (OverflowError, ValueError) as error:
             graph = UsageError(f"{call.operator.name}: {error}")
     _graphs[key] = graph
     if len(_graphs) > _KEPT_GRAPHS:

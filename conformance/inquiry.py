@@ -34,6 +34,7 @@ _ORDER_PROOF = " Input whose partial sums are all exact passes the tight budget.
 _STRIDED = "The same values pass the tight budget when the long axis is contiguous in memory."
 _NARROW = "The budget of that arithmetic holds the result, and a rerun in float32 is free of it."
 _CONTROL = " The call passes on values that this formula is harmless for."
+_PATTERN = 5
 _FITTED = "A definition with this change gives the result within its own budget."
 _VARIES = "Other calls on the same input give something else."
 
@@ -139,7 +140,7 @@ class Inquiry:
 
     def _assess_passed(self, trial: Trial) -> Assessment:
         fit = trial.answer.fit
-        if found := singular_convention(trial.answer):
+        if found := singular_convention(trial.answer, self.evidence.refutes_choice):
             return _graded(trial, found.cause, _SINGULAR, conclusive=False)._replace(blemish=found)
         if found := blemish(trial.answer):
             return _graded(trial, found.cause, _BLEMISH, fit.conclusive)._replace(blemish=found)
@@ -232,7 +233,10 @@ class Inquiry:
                 and reruns.passes_on(self.subject, trial, control, fault)
             ):
                 return fault._replace(tentative=False), _FITTED + _CONTROL
-            if (control or fault.tentative) and fault.cause.name not in self._established:
+            is_shown = fault.cause.name in self._established or (
+                not control and self._is_pattern(trial, fault)
+            )
+            if (control or fault.tentative) and not is_shown:
                 continue
             fault = fault._replace(tentative=fault.tentative or bool(control))
             if self.evidence.refutes(fault):
@@ -242,6 +246,13 @@ class Inquiry:
             elif reruns.passes_in_float32(self.subject, trial, fault.variants):
                 return fault, _NARROW if fault.cause is fault.from_arithmetic else self._fitted(fault)
         return local, f"{_FITTED} Other shapes or parameters do not show it."
+
+    def _is_pattern(self, trial: Trial, fault: Explanation) -> bool:
+        """A blank answer proves little, but a convention that gives many of them exactly is no accident."""
+        is_sharp = (
+            fault.arithmetic == trial.answer.tight and fault.fit.conclusive and not fault.variants[-1].vague
+        )
+        return is_sharp and self.evidence.support(fault.variants) >= min(_PATTERN, len(self.evidence.trials))
 
     def _is_local(self, trial: Trial, fault: Explanation) -> bool:
         signature = trial.sample.call.signature

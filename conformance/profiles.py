@@ -10,12 +10,15 @@ class Profile(NamedTuple):
     medium: int
     long: int
     huge: int
+    strided: int = 0  # long, along an axis that is not the fastest in memory
     huge_lengths: tuple[int, ...] = (2**18 + 1, 2**20)
 
 
 PROFILES = {
-    "quick": Profile(tiny=4, medium=1, long=2, huge=0),
-    "standard": Profile(tiny=9, medium=3, long=3, huge=1),
-    "deep": Profile(tiny=60, medium=30, long=12, huge=3, huge_lengths=(2**20, 2**22 + 3, 2**24 + 1)),
+    "quick": Profile(tiny=4, medium=1, long=1, huge=0, strided=1),
+    "standard": Profile(tiny=9, medium=3, long=3, huge=1, strided=1),
+    "deep": Profile(
+        tiny=60, medium=30, long=12, huge=3, strided=6, huge_lengths=(2**20, 2**22 + 3, 2**24 + 1)
+    ),
 }
-SIZES = ("tiny", "medium", "long", "huge")
+SIZES = ("tiny", "medium", "long", "strided", "huge")

@@ -136,7 +136,8 @@ def ramp(source: Source, count: int) -> Array:
 
 @recipe(0.85, "fi")
 def constant(source: Source, count: int) -> Array:
-    return np.full(count, source.pick(0.1, 1.0, 253.0, 1000.0, 0.7, 100 * source.uniform(1)[0]))
+    whole = (1.0, 253.0, 1000.0) if count < 2**12 else ()  # a long sum of these is exact, and shows no drift
+    return np.full(count, source.pick(0.1, *whole, 0.7, 100 * source.uniform(1)[0]))
 
 
 @recipe(0.8, "fi")

@@ -15,8 +15,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 
+import conformance
 from conformance import lanes
 from conformance.adapters.serve import one_line
 from conformance.calls import dtype_named
@@ -121,7 +121,7 @@ def run(
         partial=partial,
         failure=failure,
         environment=Environment(
-            version("numerical-conformance"),
+            conformance.__version__,
             platform.python_version(),
             platform.system(),
             platform.machine(),

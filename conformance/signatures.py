@@ -20,8 +20,9 @@ _LENGTHS = {
     "tiny": (2, 3, 4, 5, 7, 1, 2, 3, 0),
     "medium": (*range(6, 101), *(8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129) * 4),
     "long": (257, 1000, 2050, 4097, 8192, 8197, 20001, 32769, 65537, 80000),
+    "strided": (8197, 20001, 32769, 65537),
 }
-_SIDES = {"tiny": (2, 3, 1, 4), "medium": (2, 3, 1), "long": (2, 1, 3), "huge": (2, 1)}
+_SIDES = {"tiny": (2, 3, 1, 4), "medium": (2, 3, 1), "long": (2, 1, 3), "strided": (2, 3), "huge": (2, 1)}
 _MOST_RANK = {"tiny": 4, "medium": 3, "long": 3, "huge": 2}
 
 
@@ -86,6 +87,8 @@ class Draw:
 
     def shape(self, least_rank: int = 0) -> Shape:
         """One axis has the length of the size class, and the others are short."""
+        if self.size == "strided":
+            return self.length(), self.side()
         ranks = [
             rank
             for rank in (2, 1, 3, 2, 1, 4, 0)
@@ -98,11 +101,15 @@ class Draw:
     def axis(self, shape: Shape) -> int:
         """Beyond tiny shapes it is mostly the long axis, since the others are covered there."""
         longest = shape.index(max(shape))
+        if self.size == "strided":
+            return longest
         axis = self.between(0, len(shape) - 1) if self.size == "tiny" or self.one_in(8) else longest
         return axis - len(shape) * self.between(0, 1)
 
     def axes(self, shape: Shape) -> Any:
         """Absent, None, one axis, or a tuple that may be empty."""
+        if self.size == "strided":
+            return self.axis(shape)
         kinds = ("one", "one", "absent", "several", "none", *(["empty"] if self.size == "tiny" else ["one"]))
         kind = self.choice(*(kinds if shape else ("absent", "none", "empty")))
         if kind in ("absent", "none", "empty"):
@@ -115,6 +122,8 @@ class Draw:
         return self.choice(ABSENT, True, ABSENT, False)
 
     def operand(self, shape: Shape, role: str = "values") -> Operand:
+        if self.size == "strided":
+            return Operand(shape, role)
         order: list[int] = []
         if len(shape) > 1 and self.one_in(3):
             rest = list(range(len(shape)))

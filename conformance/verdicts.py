@@ -55,18 +55,29 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
         return verdict(cause._replace(grade="exact" if fit.exact else "accurate"), fit.conclusive)
 
     diagnosis = Diagnosis(answer)
-    if excuse := diagnosis.excuse():
+    excuse = diagnosis.excuse()
+    if excuse and excuse.arithmetic.any_order and answer.reference.is_order_proof(answer.tight.sums):
+        diagnosis = Diagnosis(answer, order_proof=True)
+        excuse = diagnosis.excuse()
+    if excuse:
         rivals = filter(diagnosis.is_convincing, diagnosis.rivals()) if is_contestable(excuse) else iter(())
         rival = next(rivals, None)
-        return verdict(rival.cause) if rival else verdict(excuse.cause, excuse.fit.conclusive)
+        return (
+            verdict(rival.cause)
+            if rival
+            else verdict(excuse.cause, excuse.fit.conclusive, likely=is_contestable(excuse))
+        )
     if diagnosis.is_undecided:
         return verdict(causes.UNDECIDED, conclusive=False)
     guess = None
     for fault in diagnosis.faults():
+        is_vague = any(variant.vague for variant in fault.variants)
+        if is_vague and fault.arithmetic.any_order:
+            continue  # two wide budgets together fit nearly anything
         if not fault.tentative:
             # Only a rerun in float32 can show that 16-bit intermediates are all that is amiss.
             cause = fault.cause._replace(grade="wrong") if fault.cause.grade in PASSING else fault.cause
-            return verdict(cause, likely=fault.is_narrow or any(variant.vague for variant in fault.variants))
-        if fault.variants and fault.variants[-1].vague:
+            return verdict(cause, likely=fault.is_narrow or is_vague)
+        if is_vague or (fault.arithmetic == answer.tight and fault.fit.conclusive and answer.is_blank):
             guess = guess or fault
     return verdict(guess.cause, likely=True) if guess else verdict(default_cause(fit))

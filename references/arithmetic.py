@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     final_underflow: Scalar
     truncates: Scalar
     derivative: Scalar
+    unsigned_zero: Scalar
     result_epsilon: Scalar
     result_smallest: Scalar
     result_largest: Scalar
@@ -43,7 +44,8 @@ class Arithmetic:
     # Then, each adding to the last: steps "overflow"; they underflow ("range"); subnormals "flush" to zero.
     limits: Literal["none", "inputs", "overflow", "range", "flush"] = "none"
     truncates: bool = False  # the final store rounds toward zero
-    derivative: bool = False  # so a true value that is not finite means that there is none
+    derivative: bool = False  # so a pole has no bound, and any NaN or infinity is as good as another
+    unsigned_zero: bool = False  # a result that may be exactly zero rounds to +0.0
 
     @property
     def limited(self) -> bool:
@@ -62,6 +64,7 @@ class Arithmetic:
                 *self._range(),
                 float(self.truncates),
                 float(self.derivative),
+                float(self.unsigned_zero),
                 *_grid(result),
             )
         return self._settings[result]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -177,6 +178,13 @@ class View(Ball):
 
 
 @dataclass(eq=False, repr=False)
+class Twinned(View):
+    """Its operand as it is. The reverse pass goes through the twin, another graph of the same value."""
+
+    twin: Ball
+
+
+@dataclass(eq=False, repr=False)
 class Reshape(Ball):
     pass
 
@@ -230,6 +238,9 @@ square = _function(primitives.SQUARE)
 sqrt = _function(primitives.SQRT)
 rsqrt = _function(primitives.RSQRT)
 held = _function(primitives.HELD)
+settled = _function(primitives.SETTLED)  # the value, with no budget
+doubt = _function(primitives.DOUBT)  # zero, with the budget
+budget = _function(primitives.BUDGET)  # the size of the budget, as a value
 is_nan = _function(primitives.IS_NAN)
 maximum = _function(primitives.MAXIMUM)
 where = _function(primitives.SELECT)
@@ -249,6 +260,12 @@ def loosen(x: Ball, amount: Operand) -> Ball:
     return apply(primitives.LOOSEN, x, amount)
 
 
+def differentiated_as(x: Ball, twin: Ball) -> Ball:
+    return Twinned(
+        x.shape, (x,), tuple(None if extent == 1 else axis for axis, extent in enumerate(x.shape)), twin
+    )
+
+
 def ordered(x: Ball, axis: int) -> Ball:
     """x sorted along an axis, NaN last."""
     return Ordering(x.shape, (x,), x.axes(axis)[0], "values")
@@ -258,7 +275,11 @@ def refuse_if(condition: Ball, reason: str, result: Ball) -> Ball:
     return Guarded(result.shape, (result, condition.sum()), reason)
 
 
-def walk(*roots: Ball, into: Callable[[Ball], bool] = lambda node: True) -> Iterator[Ball]:
+def walk(
+    *roots: Ball,
+    into: Callable[[Ball], bool] = lambda node: True,
+    operands: Callable[[Ball], tuple[Ball, ...]] = attrgetter("operands"),
+) -> Iterator[Ball]:
     """Every node once, operands first. The walk goes below a node only if `into` says so."""
     seen: set[Ball] = set()
     pending = [(root, False) for root in reversed(roots)]
@@ -270,4 +291,4 @@ def walk(*roots: Ball, into: Callable[[Ball], bool] = lambda node: True) -> Iter
             seen.add(node)
             pending.append((node, True))
             if into(node):
-                pending.extend((operand, False) for operand in reversed(node.operands))
+                pending.extend((operand, False) for operand in reversed(operands(node)))

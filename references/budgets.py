@@ -8,7 +8,17 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from conformance.references.arithmetic import Settings
-from conformance.references.primitives import ADD, LOOSEN, MARGIN, STORED, Local, Primitive
+from conformance.references.primitives import (
+    ADD,
+    BUDGET,
+    DOUBT,
+    LOOSEN,
+    MARGIN,
+    SETTLED,
+    STORED,
+    Local,
+    Primitive,
+)
 from conformance.references.scalar import (
     INF,
     Condition,
@@ -90,6 +100,13 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
         own_error = own_error + (size - size)  # NaN if the result is not finite
     radius = _carried(primitive, local, heads, [cell.radius for cell in cells], own_error)
 
+    if primitive is SETTLED:
+        return cells[0]._replace(error=0.0)
+    if primitive in (DOUBT, BUDGET):
+        radius = where(radius < INF, 0.0, INF)
+        value, error = (local.value, errors[0]) if primitive is DOUBT else (tier.number(errors[0]), 0.0)
+        return Cell(value, radius, error, cells[0].risk)
+
     rounding: Scalar = 0.0
     inherited = local.spread(*errors)
     if primitive.roundings:
@@ -100,17 +117,20 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
             rounding = where(exact, 0.0, rounding)
     elif primitive is LOOSEN:
         rounding = where(size < INF, settings.sum_unit * abs(heads[1]), 0.0)
-    if not limited:
-        return Cell(local.value, radius, _carried(primitive, local, heads, errors, rounding))
 
-    risk = cells[0].risk if primitive is LOOSEN else reduce(larger, (cell.risk for cell in cells))
-    if primitive.roundings:
-        rounding = rounding + _underflow(settings, size, inherited)
-        overflows = negation(local.special) & (size + inherited + rounding > settings.largest)
-        risk = where(overflows, 1.0, risk)
-    if primitive.divisor is not None:
-        rounding = rounding + where(cells[primitive.divisor].risk > 0, size, 0.0)
-    return Cell(local.value, radius, _carried(primitive, local, heads, errors, rounding), risk)
+    risk: Scalar = 0.0
+    if limited:
+        risk = cells[0].risk if primitive is LOOSEN else reduce(larger, (cell.risk for cell in cells))
+        if primitive.roundings:
+            rounding = rounding + _underflow(settings, size, inherited)
+            overflows = negation(local.special) & (size + inherited + rounding > settings.largest)
+            risk = where(overflows, 1.0, risk)
+        if primitive.divisor is not None:
+            rounding = rounding + where(cells[primitive.divisor].risk > 0, size, 0.0)
+    error = _carried(primitive, local, heads, errors, rounding)
+    if primitive.divisor is not None and tier.careful:  # at a pole there is no derivative to demand
+        error = where((settings.derivative > 0) & (heads[primitive.divisor] == 0), INF, error)
+    return Cell(local.value, radius, error, risk)
 
 
 def as_term(tier: Tier, cell: Cell) -> Cell:
@@ -135,7 +155,8 @@ def close_sum(context: Context, total: Cell) -> Cell:
     size = abs(tier.head(total.value))
     additions = larger(total.count - 1, 0.0)
     levels = exponent(larger(additions, 1.0)) + 1  # ceil(log2 n)
-    share = smaller(additions, settings.extra_roundings + levels) * settings.sum_unit
+    # An addition never errs by more than its term, so the doubled budget need not pass the whole mass.
+    share = smaller(smaller(additions, settings.extra_roundings + levels) * settings.sum_unit, 0.5)
     rounding = share * total.mass + share * total.error
     rounding = rounding + where(settings.unit > settings.sum_unit, settings.unit * size, 0.0)
     risk = total.risk

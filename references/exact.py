@@ -73,7 +73,8 @@ class ArbTier(Tier):
         return _wide(ball.mid()), 0.0 if ball.is_exact() else to_arf(ball.rad())
 
     def number(self, head: Scalar, tail: Scalar = 0.0) -> Number:
-        return _wide(arb(head) if isinstance(head, int) else float(head))
+        is_ordinary = isinstance(head, int) or (isinstance(head, arf) and head.is_finite())
+        return _wide(arb(head) if is_ordinary else float(head))
 
     def head(self, x: Number) -> Scalar:
         return x.head
@@ -183,7 +184,9 @@ class ExactEvaluation:
             return float(value), int(flags)
         if question.integer:
             return (0 if isinstance(value.exact, float) else int(value.exact.unique_fmpz())), int(flags)
-        is_negative = self.tier.is_negative(cell.value) and not abs(cell.value.head) < cell.radius
+        is_negative = self.tier.is_negative(cell.value) and (
+            abs(cell.value.head) > cell.radius or not question.arithmetic.unsigned_zero
+        )
         return math.nan if math.isnan(value) else math.copysign(float(value), -1 if is_negative else 1), int(
             flags
         )

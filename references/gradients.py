@@ -19,6 +19,7 @@ from conformance.references.ball import (
     Scan,
     Sum,
     Take,
+    Twinned,
     View,
     along_axis,
     constant,
@@ -47,6 +48,9 @@ _DERIVATIVES: dict[Primitive, tuple[Rule, ...]] = {
     primitives.MAXIMUM: (lambda g, y, a, b: where(a < b, 0, g), lambda g, y, a, b: where(a < b, g, 0)),
     primitives.LOOSEN: (lambda g, *_: g, None),
     primitives.HELD: (None,),
+    primitives.SETTLED: (lambda g, *_: g,),
+    primitives.DOUBT: (None,),
+    primitives.BUDGET: (None,),
     primitives.LESS: (None, None),
     primitives.EQUAL: (None, None),
     primitives.IS_NAN: (None,),
@@ -54,12 +58,16 @@ _DERIVATIVES: dict[Primitive, tuple[Rule, ...]] = {
 }
 
 
+def _differentiated(node: Ball) -> tuple[Ball, ...]:
+    return (node.twin,) if isinstance(node, Twinned) else node.operands
+
+
 def backward(outputs: Sequence[Ball], cotangents: Sequence[Ball], inputs: Sequence[Ball]) -> list[Ball]:
     """The vector-Jacobian product for each input."""
-    order = list(walk(*outputs))
+    order = list(walk(*outputs, operands=_differentiated))
     active = set(inputs)
     for node in order:
-        if active.intersection(node.operands):
+        if active.intersection(_differentiated(node)):
             active.add(node)
     shares: dict[Ball, list[Ball]] = {}
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -68,7 +76,7 @@ def backward(outputs: Sequence[Ball], cotangents: Sequence[Ball], inputs: Sequen
         if node not in shares or not node.operands or not node.size or node in inputs:
             continue
         cotangent = reduce(add, shares.pop(node))
-        for position, operand in enumerate(node.operands):
+        for position, operand in enumerate(_differentiated(node)):
             if operand in active:
                 share = _share(node, position, cotangent)
                 if share is not None:

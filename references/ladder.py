@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball, Scan, walk
+from conformance.references.ball import Ball, Scan, Sum, walk
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.plain import PlainArrays
@@ -30,17 +30,25 @@ class Rung(NamedTuple):
 _UPPER = (Rung(DOUBLE_DOUBLE_TIER), *(Rung(None, precision) for precision in PRECISIONS))
 
 
-def _traits(root: Ball) -> tuple[int, bool]:
-    if "traits" not in root.memo:
+class _Traits(NamedTuple):
+    largest: int
+    kinds: set[type]
+
+
+def _traits(root: Ball) -> _Traits:
+    if _Traits not in root.memo:
         nodes = list(walk(root))
-        root.memo["traits"] = max(node.size for node in nodes), any(isinstance(node, Scan) for node in nodes)
-    traits: tuple[int, bool] = root.memo["traits"]
-    return traits
+        root.memo[_Traits] = _Traits(max(node.size for node in nodes), set(map(type, nodes)))
+    return root.memo[_Traits]
+
+
+def has_sums(root: Ball) -> bool:
+    return not _traits(root).kinds.isdisjoint((Sum, Scan))
 
 
 def is_bulk(root: Ball, arithmetic: Arithmetic) -> bool:
     """Arithmetics with limits serve diagnosis, which asks each of them too seldom to compile for."""
-    return _traits(root)[0] >= _WORTH_FUSING and not (arithmetic.limited or arithmetic.truncates)
+    return _traits(root).largest >= _WORTH_FUSING and not (arithmetic.limited or arithmetic.truncates)
 
 
 def needs_fusing(root: Ball) -> bool:
@@ -53,5 +61,5 @@ def ladder(root: Ball, question: Question, *, narrow: bool, fuses: bool) -> tupl
     if not narrow:
         return _UPPER
     # Integers and running sums are full of exact ties, which only remainders can tell.
-    is_hasty = fuses and not question.integer and not _traits(root)[1]
+    is_hasty = fuses and not question.integer and Scan not in _traits(root).kinds
     return Rung(HASTY_TIER if is_hasty else FLOAT64_TIER), *_UPPER

@@ -152,9 +152,9 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     distance, radius, allowed, exact, inexact, inside, beyond = standing
     known, unbounded = radius < INF, False
     if tier.careful:
-        admits_all = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
-        unbounded = admits_all | (negation(is_finite(head)) & (settings.derivative > 0))
-        inside = inside | (known & (unbounded | ((cell.risk > 0) & negation(is_finite(answer)))))
+        unbounded = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
+        may_be_lost = (cell.risk > 0) | (negation(is_finite(head)) & (settings.derivative > 0))
+        inside = inside | (known & (unbounded | (may_be_lost & negation(is_finite(answer)))))
     outside = known & beyond & negation(inside)
     inexact = outside | (known & inexact)
     nonzero = negation(abs(head) < larger(radius, 0.5 * settings.result_smallest)) & (head != 0)
@@ -182,4 +182,7 @@ def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: boo
         sharp = (cell.radius == 0) | (cell.radius < allowed * RADIUS_SHARE)
         return allowed, where(sharp, 0.0, MAYBE_OUTSIDE)
     value, certain = (cell.value, cell.radius == 0) if integer else nearest_float(context, cell)
+    if not integer:
+        may_be_zero = (value == 0) & negation(abs(context.tier.head(cell.value)) > cell.radius * MARGIN)
+        value = where(may_be_zero & (context.settings.unsigned_zero > 0), 0.0, value)
     return value, where(certain, 0.0, MAYBE_INEXACT)

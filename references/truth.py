@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +19,12 @@ from conformance.references.blocks import (
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
 from conformance.references.formats import FLOAT32, FLOAT64, Array, DType
-from conformance.references.ladder import Rung, is_bulk, ladder, needs_fusing
+from conformance.references.ladder import Rung, has_sums, is_bulk, ladder, needs_fusing
 from conformance.references.plain import PlainArrays, device_of
 from conformance.references.questions import Answer, Evaluation, Question
 from conformance.references.regions import region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
 
-_VALUES_ONLY = Arithmetic(FLOAT64, FLOAT64)
 _NEAR = 16
 _SUBNORMAL = np.float64(5e-324)
 
@@ -95,7 +94,9 @@ class Truth:
 
     def rounded(self, root: Ball, dtype: DType, *, narrow: bool = False) -> Array:
         """The correctly rounded result. `narrow` says that float64 is likely to be enough."""
-        values, flags = self._ask(root, Question("round", dtype, _VALUES_ONLY), None, narrow)
+        # Whether a sum comes out exact hangs on its order, and the sign of a zero must not.
+        question = Question("round", dtype, Arithmetic(FLOAT64, FLOAT64, unsigned_zero=has_sums(root)))
+        values, flags = self._ask(root, question, None, narrow)
         if _union(flags):
             raise Undecided(
                 f"Rounding the result needs more than {self.effort.last_digits:,} steps beyond "
@@ -138,11 +139,8 @@ class Truth:
             np.arange(start, min(start + side, extent))
             for start, extent in zip(starts, root.shape, strict=True)
         ]
-        near = (
-            None
-            if got is None
-            else got.reshape(root.shape)[(*(slice(each[0], each[-1] + 1) for each in box), ...)]
-        )
+        window: Any = (*(slice(each[0], each[-1] + 1) for each in box), ...)
+        near = None if got is None else got.reshape(root.shape)[window]
         truth, cut = self._within(root, box)
         truth = Truth(
             truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False), self.device

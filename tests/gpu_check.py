@@ -83,13 +83,21 @@ def check(name, fused, profile=PROFILE, step=1):
 
 
 def cubin_size(source):
-    from cupy.cuda.compiler import compile_using_nvrtc
+    """With the options that CuPy would pass. Its own entry point needs a driver; the NVRTC that it uses does not."""
+    from cuda.bindings import nvrtc
 
     from conformance.references.gpu.cuda import OPTIONS
 
-    binary, _ = compile_using_nvrtc(source, (*OPTIONS, "-ftz=true"), ARCHITECTURE)
-    assert binary.startswith(b"\x7fELF")
-    return len(binary)
+    options = [each.encode() for each in (*OPTIONS, "-ftz=true", f"-arch=sm_{ARCHITECTURE}")]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    _, size = nvrtc.nvrtcGetCUBINSize(program)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert size
+    return size
 
 
 def main():

@@ -36,11 +36,15 @@ def test_the_grades_in_order():
 
 
 def test_the_tight_budget_is_the_documented_formula():
-    x = np.ones(1024, np.float32)  # (8 + 10) roundings of 2**-24 * 1024, doubled, is 18 ulp
-    assert judge("sum", x, output=np.float32(1024 + 18 * 2.0**-13)).grade == "accurate"
-    assert found(judge("sum", x, output=np.float32(1024 + 19 * 2.0**-13))) == ("lossy", "summation-order")
-    assert judge("sum", x, output=np.float32(1024 + 1023 * 2.0**-13)).passed
-    assert not judge("sum", x, output=np.float32(1024 + 1026 * 2.0**-13)).passed
+    x, ulp = np.full(1024, 1 + 2.0**-23, np.float32), 2.0**-13
+
+    def off_by(ulps):
+        return judge("sum", x, output=np.float32(1024 + (1 + ulps) * ulp))
+
+    assert off_by(18).grade == "accurate"  # 8 + 10 roundings of 2**-24 * 1024, doubled
+    assert found(off_by(19)) == ("lossy", "summation-order")
+    assert off_by(1023).passed
+    assert not off_by(1026).passed
 
 
 def test_strict_refuses_lossy():
@@ -166,7 +170,7 @@ def test_the_message_of_a_failed_assertion():
         "  x        [3000.0, 3001.0, 3002.0]  float32 (3,)\n"
         "  got      2.0\n"
         "  true     0.6666667\n"
-        "  error    2.24e+07 ulp; 2.4e+04 allowed\n"
+        "  error    2.24e+07 ulp; 19.5 allowed\n"
         "  likely   one-pass-variance: The variance is computed as E[x²] - E[x]², which cancels when the mean"
         " is large.\n"
         "  remedy   Subtract the mean before squaring (algorithm='stable' in jax.nn.standardize)."
@@ -231,3 +235,56 @@ def test_one_bad_element_among_millions_is_found():
 def test_importing_and_asking_for_help_load_nothing_heavy():
     script = "import sys, conformance.cli; assert not {'numpy', 'numba', 'hypothesis'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_beside_a_tie_only_the_two_neighbours_pass(dtype):
+    x = np.array([2.675], dtype)
+    passed = [
+        each
+        for each in (2.65, 2.66, 2.67, 2.6731, 2.675, 2.68, 2.69)
+        if judge("round", x, decimals=2, output=np.array([each], dtype))
+    ]
+    assert passed == [2.67, 2.68]
+
+
+def test_an_offset_does_not_widen_the_budget_of_a_variance():
+    x = (RNG.normal(size=(64, 1024)) + 1000).astype(np.float32)
+    assert judge("var", x, axis=1, output=x.var(1)).grade == "accurate"
+    assert judge("var", x, axis=1, output=x.var(1, ddof=1)).cause == "default-ddof-1"
+    assert found(judge("var", x, axis=1, output=(x * x).mean(1) - x.mean(1) ** 2)) == (
+        "wrong",
+        "one-pass-variance",
+    )
+
+
+def test_order_excuses_nothing_where_every_partial_sum_is_exact():
+    ones = np.ones(5000, np.float32)
+    assert not judge("sum", ones, output=np.float32(4999)).passed
+    assert not judge("matmul", ones, ones, output=np.float32(4999)).passed
+    assert judge("sum", ones * np.float32(1.001), output=np.float32(5004)).passed
+
+
+def test_a_backward_pass_may_not_swallow_nan():
+    assert not judge("sum", f32(1, 2), cotangent=np.float32(np.nan), output=f32(0, 0)).passed
+    x = np.array([[2, 2], [1, np.nan]], np.float32)
+    assert judge("std", x, axis=1, cotangent=f32(1, 1), output=f32([0, 0], [np.nan, np.inf])).passed
+    assert not judge("std", x, axis=1, cotangent=f32(1, 1), output=f32([0, 0], [0, 0])).passed
+
+
+def test_wide_variants_are_not_named_for_unrelated_faults():
+    x = (RNG.normal(size=768) + 100).astype(np.float32)
+    assert judge("normalize", x, output=-reference("normalize", x)).cause == "unexplained"
+    assert judge("sum", np.ones(3000, np.float16), output=np.float16(-3000)).cause == "unexplained"
+
+
+def test_a_bad_call_leaves_no_trace():
+    for bad in ({"cotangent": []}, {"ddof": 10**400, "cotangent": 1.0, "axis": 3}):
+        with pytest.raises(UsageError):
+            reference("var", f32(1, 2, 3), **bad)
+    assert reference("var", f32(1, 2, 3)) == np.float32(2 / 3)
+    with pytest.raises(conformance.Refused):
+        reference("slice", X, end=10**11)
+    for window in ({"end": 10**11, "out_of_bounds": "wrap"}, {"rel_start": 1e39}):
+        with pytest.raises(UsageError):
+            reference("slice", X, **window)

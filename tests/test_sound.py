@@ -10,7 +10,7 @@ from conformance.profiles import Profile
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_sound_implementations_pass(name):
-    for cases in units(tuple(OPERATORS), 7, Profile(tiny=1, medium=1, long=1, huge=0)).values():
+    for cases in units(tuple(OPERATORS), 7, Profile(tiny=1, medium=1, long=0, huge=0, strided=1)).values():
         if cases[0].operator == name:
             found, conclusive = alarms(cases)
             assert found == []

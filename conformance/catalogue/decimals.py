@@ -10,7 +10,9 @@ from conformance.signatures import ABSENT, Draw, Signature
 
 
 def roundings(draw: Draw) -> Signature:
-    places = draw.choice(ABSENT, 0, 1, 2, -1, -2, 5, *(() if draw.size in ("long", "huge") else (-7, 12, 40)))
+    places = draw.choice(
+        ABSENT, 0, 1, 2, -1, -2, 5, *((-7, 12, 40) if draw.size in ("tiny", "medium") else ())
+    )
     return draw.signature({"x": draw.operand(draw.shape())}, decimals=places)
 
 
@@ -66,4 +68,5 @@ ROUND = Operator(
         ),
     ),
     signed_zeros=True,
+    has_inner_jump=lambda arguments: arguments.get("decimals") and not common.is_integer(arguments),
 )

@@ -112,6 +112,7 @@ VARIANTS = (
     *EPS_PLACES.values(),
     UNGUARDED,
     *ROUNDINGS.values(),
+    *common.MOMENT_VARIANTS,
     Variant(
         Cause(
             "no-saturation",
@@ -150,7 +151,6 @@ VARIANTS = (
         pervasive=True,
         vague=True,
     ),
-    *common.MOMENT_VARIANTS,
 )
 
 

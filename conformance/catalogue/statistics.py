@@ -132,6 +132,16 @@ SPREAD_VARIANTS = (
     *common.DDOF_VARIANTS,
     NAN_WITHOUT_FREEDOM,
     NEGATIVE_FREEDOM,
+    Variant(
+        Cause(
+            "empty-gives-nan",
+            "convention",
+            "With no elements and a negative ddof the result is NaN, where NumPy's is 0.",
+        ),
+        {"ddof": 0},
+        when=lambda arguments: arguments.get("ddof", 0) < 0 and not arguments["x"].size,
+        shows_as_nan=True,
+    ),
     *common.MOMENT_VARIANTS,
 )
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -24,7 +22,13 @@ from conformance.references.ball import (
     where,
 )
 from conformance.references.formats import DTYPES, FLOAT32
-from conformance.references.operators.statistics import Moments, per_degree, two_pass
+from conformance.references.operators.statistics import (
+    Moments,
+    per_degree,
+    pooled_two_pass,
+    squares_about,
+    two_pass,
+)
 
 Gain = Callable[[Ball, float], Ball]
 Statistic = Ball | float | Sequence[Ball] | None
@@ -101,12 +105,12 @@ def normalize(
         count = sum(sample.count(axes) for sample in samples)
         guarded = _guards_zero and not eps
         is_lone = count == 1 and mean is None
-        if mean is None and len(samples) == 1:
-            mean, squares = _moments(samples[0], axes)
+        if mean is not None:
+            squares = squares_about(samples, mean, axes)
         else:
-            if mean is None:
-                mean = reduce(add, (sample.sum(axes, keepdims=True) for sample in samples)) / count
-            squares = reduce(add, (square(sample - mean).sum(axes, keepdims=True) for sample in samples))
+            mean, squares = (
+                _moments(samples[0], axes) if len(samples) == 1 else pooled_two_pass(samples, axes)
+            )
         if stddev is None and count <= ddof:
             gain = as_ball(0)
         elif stddev is None and is_lone and guarded:

@@ -5,17 +5,24 @@ A parameter whose name starts with an underscore is a step that a variant may re
 
 from __future__ import annotations
 
+import builtins
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 
 from conformance.references.arithmetic import TIGHT_EXTRA_ROUNDINGS
 from conformance.references.ball import (
     Axes,
     Ball,
+    Operand,
     as_ball,
+    differentiated_as,
+    doubt,
     loosen,
     maximum,
     refuse_if,
+    settled,
     sqrt,
     square,
     where,
@@ -49,10 +56,24 @@ def cumsum(x: Ball, *, axis: int | None = None) -> Ball:
     return x.cumsum(axis)
 
 
+def pooled_two_pass(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
+    """The mean, and the sum of squared deviations from it.
+
+    Deviations sum to zero, so an error e in the mean adds only n e² to the sum of their squares.
+    Nothing cancels like that in the gradient.
+    """
+    count = builtins.sum(sample.count(axis) for sample in samples)
+    centre = reduce(add, (sample.sum(axis, keepdims=True) for sample in samples)) / count
+    squares = squares_about(samples, settled(centre), axis) + square(doubt(centre)) * count
+    return centre, differentiated_as(squares, squares_about(samples, centre, axis))
+
+
+def squares_about(samples: Sequence[Ball], centre: Operand, axis: Axes) -> Ball:
+    return reduce(add, (square(sample - centre).sum(axis, keepdims=True) for sample in samples))
+
+
 def two_pass(x: Ball, axis: Axes) -> tuple[Ball, Ball]:
-    """The mean, and the sum of squared deviations from it."""
-    centre = x.mean(axis, keepdims=True)
-    return centre, square(x - centre).sum(axis, keepdims=True)
+    return pooled_two_pass([x], axis)
 
 
 def one_pass(x: Ball, axis: Axes) -> tuple[Ball, Ball]:

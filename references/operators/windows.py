@@ -28,6 +28,7 @@ _EXTENSIONS: dict[str, Callable[[Array, int], Array]] = {
     "reflect_101": lambda positions, n: _mirrored(positions, 2 * n - 2, 2 * n - 2),
     "wrap": lambda positions, n: positions % n,
 }
+_MOST_OUTSIDE = 2**26
 _ALIASES = {"constant": "pad", "clamp": "edge", "reflect_1001": "reflect"}
 POLICIES = ("error", "pad", "trim_to_shape", *_EXTENSIONS, *_ALIASES)
 
@@ -57,7 +58,8 @@ def float32_edges(start: Fraction, size: Fraction | None, end: Fraction, snap: S
 
 
 def _float32(value: float | Fraction) -> Fraction:
-    return Fraction(float(np.float32(float(value))))
+    with np.errstate(over="ignore"):
+        return Fraction(float(np.float32(float(value))))
 
 
 def _per_axis(x: Ball, axis: Axes, **given: PerAxis) -> dict[int, dict[str, float]]:
@@ -141,10 +143,15 @@ def _windowed(x: Ball, windows: dict[int, Window], policy: str, fill: float) -> 
             raise Refused(f"The window on axis {axis} ends at {end}, before its start at {begin}.")
         if policy == "trim_to_shape":
             begin, end = (min(max(edge, 0), length) for edge in (begin, end))
+        leaves = begin < 0 or end > length
+        if leaves and (policy == "error" or (not length and policy != "pad" and end > begin)):
+            raise Refused(f"The window [{begin}, {end}) leaves axis {axis}, of length {length}.")
+        if leaves and max(-begin, end - length) > _MOST_OUTSIDE:
+            raise ValueError(
+                f"The window [{begin}, {end}) lies more than {_MOST_OUTSIDE:,} outside axis {axis}."
+            )
         positions = np.arange(begin, end)
-        if begin < 0 or end > length:
-            if policy == "error" or (not length and policy != "pad" and end > begin):
-                raise Refused(f"The window [{begin}, {end}) leaves axis {axis}, of length {length}.")
+        if leaves:
             if policy == "pad":
                 inside.append(
                     along_axis(((positions >= 0) & (positions < length)).view(np.uint8), axis, x.ndim)

@@ -1,0 +1,167 @@
+"""The GPU back end, with its CUDA source built for the host. `make gpu-check` goes further."""
+
+import contextlib
+import inspect
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import gpu_check
+import numpy as np
+import pytest
+
+import conformance
+from conformance.profiles import Profile
+from conformance.references import blocks, ladder
+from conformance.references.formats import DTYPES
+from conformance.references.gpu import devices
+from conformance.references.gpu.arrays import DeviceArray
+from conformance.references.gpu.emulation import Emulator
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setenv("CONFORMANCE_EMULATE_GPU", "1")
+    devices._card.cache_clear()
+    yield devices.device_named("cuda")
+    devices._card.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def large():
+    x = np.random.default_rng(0).normal(size=(2048, 1024)).astype(np.float32)
+    return x, (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+
+
+@pytest.mark.parametrize("name", ["var", "cumsum", "sort", "slice"])
+def test_generated_cases_give_the_cpus_bits(card, name):
+    count, differing, _ = gpu_check.check(name, fused=False, profile=Profile(1, 1, 0, 0), step=2)
+    assert (count > 100, differing) == (True, [])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_bit_pattern_survives_the_trip(card, dtype):
+    size = DTYPES[dtype].itemsize
+    bits = np.random.default_rng(1).integers(0, 2 ** (8 * size), 2**16, f"u{size}")
+    x = np.concatenate([np.arange(2**16).astype(bits.dtype), bits, ~np.arange(9, dtype=bits.dtype)]).view(
+        dtype
+    )[::-1]
+    back = conformance.reference("slice", x, start=0, device="cuda")
+    assert back[x == x].tobytes() == x[x == x].tobytes()
+    assert np.all((back != back) == (x != x))
+
+
+def test_a_verdict_leaves_the_arrays_where_they_are(card, large):
+    x, y = map(card.put, large)
+    card.driver.peak = held = card.driver.held
+    assert conformance.judge("normalize", x, output=y, axis=1).grade == "accurate"
+    assert card.driver.downloaded < large[0].nbytes / 200
+    assert card.driver.peak - held < 6 * x.size
+    assert isinstance(conformance.reference("var", x, axis=1), DeviceArray)
+
+
+def test_a_fault_is_diagnosed_on_the_device(card, large):
+    x, y = large[0], large[0].var(1, ddof=1)
+    with pytest.raises(AssertionError, match="default-ddof-1") as on_gpu:
+        conformance.assert_conforms("var", card.put(x), output=card.put(y), axis=1)
+    assert card.driver.downloaded < x.nbytes / 20
+    with pytest.raises(AssertionError) as on_cpu:
+        conformance.assert_conforms("var", x, output=y, axis=1)
+    assert str(on_gpu.value) == str(on_cpu.value)
+
+
+def test_only_the_elements_that_need_arb_come_back(card):
+    x = np.random.default_rng(2).normal(size=(500, 100))
+    x[7] *= 1e200
+    result = conformance.reference("std", card.put(x), axis=1)
+    assert card.driver.downloaded < x.nbytes / 50
+    assert np.asarray(result).tobytes() == conformance.reference("std", x, axis=1).tobytes()
+
+
+def test_arrays_that_nearly_fill_the_card(card, large, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 2**12)  # scaled down with the card
+    monkeypatch.setattr(ladder, "_MOST_UNFUSED", 2**12)
+    x, y = (card.put(each[:256]) for each in large)
+    card.driver.capacity = card.driver.held + x.size * 4
+    assert conformance.judge("normalize", x, output=y, axis=1).grade == "accurate"
+    card.driver.capacity = card.driver.held
+    with pytest.raises(MemoryError):
+        conformance.judge("normalize", x, output=y, axis=1)
+
+
+def test_the_kernels_compile_with_nvrtc(card):
+    conformance.reference("sort", np.arange(3.0), device="cuda")
+    assert len([gpu_check.cubin_size(source) for source in card.driver.sources]) >= 2
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"), [("sys.modules['cupy'] = None", "needs CuPy"), ("", "found no GPU")]
+)
+def test_no_gpu_is_an_error_and_never_the_cpu(setup, message):
+    script = f"import os, sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; {setup}\nimport conformance\nconformance.reference('sum', [1.0], device='cuda')"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "NoDevice" in done.stderr.splitlines()[-1]
+    assert message in done.stderr.splitlines()[-1]
+
+
+def test_the_cupy_driver_with_the_host_standing_in_for_the_card(monkeypatch):
+    """Calls are checked against the real CuPy's signatures, wherever it has ones that can be read."""
+    real, host = pytest.importorskip("cupy"), Emulator()
+
+    class Pointer(SimpleNamespace):
+        def __add__(self, offset):
+            return Pointer(ptr=self.ptr + offset, memory=self.memory)
+
+    class Array:
+        def __init__(self, shape, dtype, memptr, strides):
+            self.shape, self.dtype, self.data, self.strides = shape, np.dtype(dtype), memptr, strides
+            self.ndim = len(shape)
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def get(self):
+            memory = self.data.memory
+            return np.ndarray(
+                self.shape, self.dtype, memory, self.data.ptr - memory.ctypes.data, self.strides
+            ).copy()
+
+    def holding(memory, address):
+        return Array(memory.shape, np.uint8, Pointer(ptr=address, memory=memory), (1,))
+
+    def checked(name, function):
+        return lambda *args, **kwargs: (
+            inspect.signature(getattr(real, name)).bind(*args, **kwargs) and function(*args)
+        )
+
+    def module(code, options):
+        assert options == ("--fmad=false",)
+
+        def kernel(name):
+            return lambda grid, block, words: host.launch(code, name, *grid, *block, words)
+
+        return SimpleNamespace(get_function=kernel)
+
+    class Device(contextlib.nullcontext):
+        id, mem_info = 0, (2**33, 2**33)
+
+    stand_in = SimpleNamespace(
+        ndarray=Array,
+        empty=checked("empty", lambda size, dtype: holding(*host.allocate(size))),
+        asarray=checked("asarray", lambda content: holding(*host.upload(content))),
+        RawModule=module,
+        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+        cuda=SimpleNamespace(Device=Device, runtime=SimpleNamespace(getDeviceCount=lambda: 1)),
+    )
+    assert {"mem_info", "id"} <= set(dir(real.cuda.Device))
+    monkeypatch.setitem(sys.modules, "cupy", stand_in)
+    monkeypatch.setattr("conformance.references.gpu.cuda.cupy", stand_in)
+    devices._card.cache_clear()
+    try:
+        x = np.array([[1, 2, 4], [0, 0, 3]], np.float32)
+        on_card = Array(x.shape, x.dtype, holding(*host.upload(x.view(np.uint8).ravel())).data, x.strides)
+        result = conformance.reference("var", on_card, axis=1)
+        assert result.get().tolist() == [np.float32(14 / 9), 2]
+        assert conformance.judge("var", on_card, axis=1, output=result).grade == "exact"
+    finally:
+        devices._card.cache_clear()
