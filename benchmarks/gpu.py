@@ -55,9 +55,8 @@ if __name__ == "__main__":
         for job in jobs(SHAPE, axis)
         if job.operator in LEAST_READS
     ]
-    print(
-        f"judge on 2²⁸ float32 elements, {torch.cuda.get_device_name()}, which copies {copying / 1e9:.0f} GB/s\n"
-    )
+    card = f"{torch.cuda.get_device_name()}, which copies {copying / 1e9:.0f} GB/s"
+    print(f"judge on 2²⁸ float32 elements, {card}\n")
     print(
         table("operator|axis|speed-up (our time)|our share of its extra memory|share of the bandwidth", rows)
     )

@@ -44,7 +44,8 @@ def array_text(array: Array) -> str:
         extent < 2 or step == math.prod(array.shape[axis + 1 :])
         for axis, (extent, step) in enumerate(zip(array.shape, steps, strict=True))
     )
-    return f"[{', '.join(values)}]  {array.dtype.name} {array.shape}{'' if is_plain or not array.size else f', strides {steps}'}"
+    layout = "" if is_plain or not array.size else f", strides {steps}"
+    return f"[{', '.join(values)}]  {array.dtype.name} {array.shape}{layout}"
 
 
 def kinds_text(arrays: list[Any], dtypes: list[DType]) -> str:

@@ -191,6 +191,8 @@ class Diagnosis:
     def _is_minimal(self, fault: Explanation) -> bool:
         """Whether the part that would be blamed is needed for the fit."""
         rest = tuple(variant for variant in fault.variants if variant.cause is not fault.cause)
+        if any(variant.control for variant in fault.variants if variant not in rest):
+            return True  # its control says whether it is needed
         if rest != fault.variants:
             return not self.answer.fits(rest, fault.arithmetic).passed
         return not self.answer.fits(rest, self.tight).passed
@@ -302,9 +304,10 @@ class Diagnosis:
         return bool(gain <= _LEAST_GAIN and gain ** min([distinct, *sums]) <= _BY_CHANCE)
 
 
-def is_contestable(excuse: Explanation) -> bool:
+def is_contestable(excuse: Explanation, answer: Answer) -> bool:
     """Beyond a format's range results are zero or not finite, which many variants fit by accident."""
-    return bool(excuse.variants) or excuse.from_arithmetic is causes.SUMMATION_ORDER
+    is_in_range = excuse.from_arithmetic in (None, causes.SUMMATION_ORDER)
+    return is_in_range or (bool(excuse.variants) and not answer.is_blank)
 
 
 def default_cause(fit: Fit) -> Cause:

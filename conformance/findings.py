@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import zlib
 from collections.abc import Sequence
 
 from conformance import witnesses
@@ -28,6 +29,7 @@ _DTYPE_WEIGHTS = {
 _INTEGER_WEIGHT = 0.7
 _COMPOSED_WEIGHT = 0.3
 _INCONCLUSIVE_WEIGHT = 0.8
+_READABLE = 256  # elements
 _DECADES = 8  # a relative error of 1e-8 does next to no harm
 
 
@@ -53,12 +55,27 @@ def harm(assessment: Assessment) -> float:
     return round(weight * ordinariness * _severity(assessment), 3)
 
 
+def _bulk(sample: Sample) -> float:
+    """About how many values a reproducer would have to spell out."""
+    if sample.call.size <= _READABLE:
+        return sample.call.size
+    heads = [(array.size, array.flat[:1024].tobytes()) for array in sample.call.flat if array.size]
+    return _READABLE + sum(size * len(zlib.compress(head)) / len(head) for size, head in heads)
+
+
 def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
     """The smallest of the most harmful, made smaller while it keeps its cause and most of its size."""
     assessments = [each for each in assessments if not each.tentative] or assessments
     harms = list(map(harm, assessments))
-    near_worst = [each for each, value in zip(assessments, harms, strict=True) if value >= 0.85 * max(harms)]
-    best = min(near_worst, key=lambda each: (each.trial.sample.call.size, -harm(each)))
+    # A witness that can be read is worth more than the last word in harm.
+    small = [
+        value
+        for each, value in zip(assessments, harms, strict=True)
+        if each.trial.sample.call.size <= _READABLE
+    ]
+    enough = 0.85 * (max(small) if max(small, default=0) > max(harms) / 2 else max(harms))
+    near_worst = [each for each, value in zip(assessments, harms, strict=True) if value >= enough]
+    best = min(near_worst, key=lambda each: (_bulk(each.trial.sample), -harm(each)))
     if best.trial.outcome.status == "hung":  # each attempt would cost a whole timeout
         return best
     least = 0.9 * harm(best)

@@ -289,7 +289,7 @@ class Answer:
         return fit.worst(rounding.OUTSIDE) or fit.worst(rounding.UNBOUNDED | rounding.INEXACT) or fit.worst()
 
     def excerpts(self, outputs: Sequence[Array | None]) -> list[Array]:
-        """Arrays shaped like the outputs, on the host. Of a large answer, only what is near its worst element."""
+        """Arrays shaped like the outputs, on the host. If they are large, what is near the worst element."""
         present = [each for each in outputs if each is not None]
         if sum(each.size for each in present) <= _EXCERPT:
             return list(map(np.asarray, present))

@@ -15,7 +15,14 @@ from conformance.blemishes import Blemish, blemish, singular_convention
 from conformance.calls import leaves
 from conformance.causes import Cause
 from conformance.descriptions import number
-from conformance.diagnosis import Diagnosis, Explanation, applicable, default_cause, is_contestable
+from conformance.diagnosis import (
+    Diagnosis,
+    Explanation,
+    applicable,
+    default_cause,
+    is_contestable,
+    storage_format,
+)
 from conformance.errors import UsageError
 from conformance.evidence import SMALL, Evidence
 from conformance.graphs import Variants, graph_of
@@ -182,7 +189,7 @@ class Inquiry:
         )
 
     def _assess_excused(self, trial: Trial, diagnosis: Diagnosis, excuse: Explanation) -> Assessment:
-        contestable = is_contestable(excuse)
+        contestable = is_contestable(excuse, trial.answer)
         for rival in diagnosis.rivals() if contestable or self._established else ():
             if self._displaces(diagnosis, rival, contestable=contestable):
                 return _graded(trial, rival.cause, self._fitted(rival))
@@ -223,7 +230,7 @@ class Inquiry:
             truncations = (fault for fault in diagnosis.truncations() if not self.evidence.refutes(fault))
             fault = next(chain(rivals, truncations), None)
             return (fault, self._fitted(fault)) if fault else (narrow, _NARROW)
-        local = None
+        local = pattern = None
         known = self._known_faults(diagnosis) if trial.sample.call.size > SMALL else ()
         for fault in chain(known, diagnosis.faults()):
             control = next((each.control for each in fault.variants if each.control), None)
@@ -233,10 +240,11 @@ class Inquiry:
                 and reruns.passes_on(self.subject, trial, control, fault)
             ):
                 return fault._replace(tentative=False), _FITTED + _CONTROL
-            is_shown = fault.cause.name in self._established or (
-                not control and self._is_pattern(trial, fault)
-            )
-            if (control or fault.tentative) and not is_shown:
+            if (control or fault.tentative) and fault.cause.name not in self._established:
+                if not pattern and self._is_pattern(trial, fault):
+                    pattern = fault
+                continue
+            if any(each.pervasive for each in fault.variants) and not self._needs_in_float32(trial, fault):
                 continue
             fault = fault._replace(tentative=fault.tentative or bool(control))
             if self.evidence.refutes(fault):
@@ -245,6 +253,8 @@ class Inquiry:
                 return fault, self._fitted(fault)
             elif reruns.passes_in_float32(self.subject, trial, fault.variants):
                 return fault, _NARROW if fault.cause is fault.from_arithmetic else self._fitted(fault)
+        if pattern:
+            return pattern, self._fitted(pattern)
         return local, f"{_FITTED} Other shapes or parameters do not show it."
 
     def _is_pattern(self, trial: Trial, fault: Explanation) -> bool:
@@ -252,7 +262,19 @@ class Inquiry:
         is_sharp = (
             fault.arithmetic == trial.answer.tight and fault.fit.conclusive and not fault.variants[-1].vague
         )
-        return is_sharp and self.evidence.support(fault.variants) >= min(_PATTERN, len(self.evidence.trials))
+        return (
+            is_sharp
+            and self.evidence.support(fault.variants) >= min(_PATTERN, len(self.evidence.trials))
+            and not self.evidence.refutes(fault)
+        )
+
+    def _needs_in_float32(self, trial: Trial, fault: Explanation) -> bool:
+        """Beside 16-bit rounding, a slightly wider budget fits all sorts of things."""
+        if not storage_format(trial.answer):
+            return True
+        return reruns.passes_in_float32(self.subject, trial, fault.variants) and not reruns.passes_in_float32(
+            self.subject, trial, ()
+        )
 
     def _is_local(self, trial: Trial, fault: Explanation) -> bool:
         signature = trial.sample.call.signature

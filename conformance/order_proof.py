@@ -19,6 +19,7 @@ from conformance.recipes import RECIPES, Source
 from conformance.references.formats import FLOAT32, Array
 
 _EXACT_UP_TO = 2**FLOAT32.precision
+_PERIOD = 37  # pairs: prime to every lane count, and short, so that a witness packs small
 _LARGEST_SPIKE = 2**10
 
 
@@ -26,7 +27,7 @@ def _balanced(source: Source, length: int, nonzero: int) -> Array:
     """Small integers that sum to zero, in pairs so that the partial sums stay small too."""
     line = np.zeros(length)
     pairs = min(length, max(nonzero, 2)) // 2
-    sizes = source.among(pairs, 1.0, -1.0, 2.0, -2.0)
+    sizes = np.resize(source.among(_PERIOD, 1.0, -1.0, 2.0, -2.0), pairs)
     line[: 2 * pairs : 2], line[1 : 2 * pairs : 2] = sizes, -sizes
     return line
 

@@ -135,7 +135,8 @@ def _difference(tier: Tier, a: Number, b: Number) -> Scalar:
 
 def _crosses(distance: Scalar, width: Scalar) -> Condition:
     """Whether moving by up to `width` can reach a jump that is `distance` away."""
-    return (distance < width * MARGIN) | (width == INF)
+    # The margin rounds away on a subnormal width.
+    return (distance < width * MARGIN) | ((distance == width) & (width > 0)) | (width == INF)
 
 
 def _comparison(holds: Callable[[Scalar], Condition], tier: Tier, a: Number, b: Number) -> Local:

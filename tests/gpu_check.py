@@ -65,7 +65,7 @@ def difference(call):
 
 
 def check(name, fused, profile=PROFILE, step=1):
-    """The number of calls, those that differ, and the kernels that ran. `fused` takes the path of large arrays."""
+    """How many calls, those that differ, and the kernels that ran. `fused` is the path of large arrays."""
     threshold, calls = ladder._WORTH_FUSING, []
     for (_, dtype, _), cases in units((name,), 0, profile).items():
         if fused:  # each of these compiles kernels of its own
@@ -83,7 +83,7 @@ def check(name, fused, profile=PROFILE, step=1):
 
 
 def cubin_size(source):
-    """With the options that CuPy would pass. Its own entry point needs a driver; the NVRTC that it uses does not."""
+    """With the options that CuPy would pass. Its entry point needs a driver, but NVRTC does not."""
     from cuda.bindings import nvrtc
 
     from conformance.references.gpu.cuda import OPTIONS

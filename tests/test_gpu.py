@@ -98,7 +98,8 @@ def test_the_kernels_compile_with_nvrtc(card):
     ("setup", "message"), [("sys.modules['cupy'] = None", "needs CuPy"), ("", "found no GPU")]
 )
 def test_no_gpu_is_an_error_and_never_the_cpu(setup, message):
-    script = f"import os, sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; {setup}\nimport conformance\nconformance.reference('sum', [1.0], device='cuda')"
+    lines = ["import os, sys, conformance", "os.environ['CUDA_VISIBLE_DEVICES'] = ''", setup]
+    script = "\n".join([*lines, "conformance.reference('sum', [1.0], device='cuda')"])
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "NoDevice" in done.stderr.splitlines()[-1]
     assert message in done.stderr.splitlines()[-1]

@@ -59,7 +59,7 @@ def test_one_newton_step_on_the_estimate_passes(gradient):
 
 
 def test_witnesses_are_shrunk():
-    (found,) = failures("ddof", PLANTED["var-ignores-ddof"].implementation, ("var", "float32", False), 0)
+    found, *_ = failures("ddof", PLANTED["var-ignores-ddof"].implementation, ("var", "float32", False), 0)
     assert len(found.witness.inputs["x"].split("]")[0].split(",")) <= 4
 
 

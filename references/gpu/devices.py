@@ -32,7 +32,7 @@ def _card(index: int, emulated: bool) -> Card:
         from conformance.references.gpu.cuda import Cuda
     except ImportError:
         raise NoDevice(
-            "The GPU back end needs CuPy. Install this package's extra cuda12 or cuda13, or choose the device cpu."
+            "The GPU back end needs CuPy. Install the extra cuda12 or cuda13, or choose the device cpu."
         ) from None
     try:
         count = cupy.cuda.runtime.getDeviceCount()

@@ -20,6 +20,9 @@ PRELUDE = files(__package__).joinpath("prelude.cu").read_text()
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES.values())}
 
 _CONDITIONS = ("<", ">", "==", "!=", "&", "|", "negation")
+_PARAMETER = re.compile(
+    r"\b(?:\w+_of\d+|(?:setting|kept|along)\d+|parts(?:_first)?|positions|length|part_(?:start|span|step))\b"
+)
 _PREFIXES = {"negative": "-", "negation": "!"}
 
 
@@ -117,9 +120,8 @@ class _Printer:
         lines = []
         for name, operation, operands in assignments(needed, names):
             operands = [each.lower() if each in ("True", "False") else each for each in operands]
-            lines.append(
-                f"const {'bool' if operation in _CONDITIONS else 'double'} {name} = {_expression(operation, operands)};"
-            )
+            kind = "bool" if operation in _CONDITIONS else "double"
+            lines.append(f"const {kind} {name} = {_expression(operation, operands)};")
         return lines + [text.format(*(spelling(term, names) for term in terms)) for text, terms in statements]
 
     def parts(self) -> tuple[list[str], list[str], list[str]]:
@@ -208,7 +210,8 @@ def kernel_source(form: Form) -> Source:
         ),
         *printer.totals,
         *before,
-        "const word first = part * part_start, end = first + part_span < length ? first + part_span : length;",
+        "const word first = part * part_start;",
+        "const word end = first + part_span < length ? first + part_span : length;",
         *["#pragma unroll 4"] * form.kernels.fuses,
         "for (word step = first; step < end; step += part_step) {",
         *_indented(inside),
@@ -216,7 +219,6 @@ def kernel_source(form: Form) -> Source:
         *after,
     ]
     text = "\n".join(_indented(["EACH_TASK(task, positions * parts) {", *_indented(task), "}"]))
-    named = r"\b(?:\w+_of\d+|setting\d+|(?:kept|along)\d+|parts_first|parts|positions|length|part_(?:start|span|step))\b"
-    parameters = tuple(sorted(set(re.findall(named, text))))
+    parameters = tuple(sorted(set(_PARAMETER.findall(text))))
     signature = ", ".join(f"word {name}" for name in parameters)
     return Source(f'{PRELUDE}\nextern "C" __global__ void pass({signature}) {{\n{text}\n}}\n', parameters)

@@ -95,6 +95,7 @@ def welford(x: Ball, axis: Axes) -> tuple[Ball, Ball]:
         drift = drift + abs(deviation.cumsum(order))
     size = abs(x).mean(axis, keepdims=True)
     from_means = 2 * size * drift.sum(axis, keepdims=True)
+    squares = squares + doubt(settled(squares * (2 * count)))  # merging lanes may overflow this much sooner
     return loosen(centre, size * math.sqrt(count)), loosen(squares, from_means + squares * count)
 
 
