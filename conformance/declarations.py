@@ -82,7 +82,7 @@ class Operator:
     ragged: bool = False  # an input may be a list of samples
     signed_zeros: bool = False  # the sign of a zero result is defined
     rounds_to_integers: bool = False  # an integer result comes from floating-point work
-    # Whether a jump lies inside the definition. It then takes `_answer`, to follow the side that was taken.
+    # Whether an elementwise definition has a jump inside. It then takes `_answer`, and follows its side.
     has_inner_jump: Callable[[Arguments], object] = lambda arguments: False
     mirror: Callable[[Arguments], tuple[Arguments, tuple[int, ...]] | None] | None = None
 

@@ -248,29 +248,36 @@ class Answer:
                 for output, got in zip(graph.outputs, self._placed, strict=True)
             )
         fit = Fit(reduce(or_, (each.union for each in comparisons if each), 0), None, comparisons)
-        if fit.passed and not fit.exact and (sided := self._sided):
-            # A budget spans both sides of a jump and all that lies between. Only the sides may pass.
-            sharper = sided.compare(variants, arithmetic)
-            if (
-                sharper.flags & rounding.OUTSIDE
-                and (own := comparisons[0])
-                and (other := sharper.comparisons[0])
-            ):
-                return Fit(sharper.flags, None, (other._replace(ulps=own.ulps),))
+        has_jump = not self.call.gradient and self.call.operator.has_inner_jump(self.call.arguments)
+        if has_jump and fit.passed and not fit.exact and "_answer" not in self.call.arrays:
+            return self._on_a_side(fit, variants, arithmetic)
         return fit
 
-    @cached_property
-    def _sided(self) -> Answer | None:
-        call, (got, *_) = self.call, self._placed
+    def _on_a_side(self, fit: Fit, variants: Variants, arithmetic: Arithmetic) -> Fit:
+        """A budget spans both sides of a jump and all that lies between, but only the sides may pass."""
+        (own,), (got,), call = fit.comparisons, self._placed, self.call
+        assert own is not None and got is not None
+
+        def sided(x: Array, got: Array) -> Fit:
+            told = Reference(
+                replace(call, arrays={"x": x, "_answer": got}),
+                self.reference.effort,
+                self.reference.device_name,
+            )
+            return Answer(told, got, self.tight).compare(variants, arithmetic)
+
+        doubts = rounding.INEXACT | rounding.MAYBE_INEXACT
         if (
-            call.gradient
-            or got is None
-            or "_answer" in call.arrays
-            or not call.operator.has_inner_jump(call.arguments)
+            got.size > _EXCERPT
+            and (points := device_of(own.flags).marked(own.flags, doubts, got.size // 16)) is not None
         ):
-            return None
-        told = replace(call, arrays={**call.arrays, "_answer": got})
-        return Answer(Reference(told, self.reference.effort, self.reference.device_name), got, self.tight)
+            few = np.ravel_multi_index(tuple(points.T), got.shape)
+            if sided(*(each.reshape((got.size,))[few] for each in (call.flat[0], got))).passed:
+                return fit
+        sharper = sided(call.flat[0], got)
+        if sharper.flags & rounding.OUTSIDE and (other := sharper.comparisons[0]):
+            return Fit(sharper.flags, None, (other._replace(ulps=own.ulps),))
+        return fit
 
     def _mismatch(self, graph: Graph) -> Mismatch | None:
         if len(self.got) != len(graph.outputs):

@@ -288,3 +288,13 @@ def test_a_bad_call_leaves_no_trace():
     for window in ({"end": 10**11, "out_of_bounds": "wrap"}, {"rel_start": 1e39}):
         with pytest.raises(UsageError):
             reference("slice", X, **window)
+
+
+def test_one_value_between_the_neighbours_is_found_in_a_large_array():
+    x = np.random.default_rng(3).normal(size=(500, 300)).astype(np.float32)
+    x[400, 7] = 2.675
+    y = x.round(2)
+    assert judge("round", x, decimals=2, output=y).passed
+    y[400, 7] = 2.675
+    with pytest.raises(AssertionError, match=r"result\[400, 7\]"):
+        conformance.assert_conforms("round", x, decimals=2, output=y)

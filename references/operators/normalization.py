@@ -25,7 +25,7 @@ from conformance.references.formats import DTYPES, FLOAT32
 from conformance.references.operators.statistics import (
     Moments,
     per_degree,
-    pooled_two_pass,
+    pooled_count,
     squares_about,
     two_pass,
 )
@@ -102,15 +102,12 @@ def normalize(
 
     def pooled(samples: list[Ball], mean: Operand | None, stddev: Operand | None) -> list[Ball]:
         axes = _reduced_axes(samples, axis, [each for each in (mean, stddev) if isinstance(each, Ball)])
-        count = sum(sample.count(axes) for sample in samples)
+        count = pooled_count(samples, axes)
         guarded = _guards_zero and not eps
         is_lone = count == 1 and mean is None
-        if mean is not None:
-            squares = squares_about(samples, mean, axes)
-        else:
-            mean, squares = (
-                _moments(samples[0], axes) if len(samples) == 1 else pooled_two_pass(samples, axes)
-            )
+        mean, squares = (
+            _moments(samples, axes) if mean is None else (mean, squares_about(samples, mean, axes))
+        )
         if stddev is None and count <= ddof:
             gain = as_ball(0)
         elif stddev is None and is_lone and guarded:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import add
 
@@ -28,7 +28,7 @@ from conformance.references.ball import (
     where,
 )
 
-Moments = Callable[[Ball, Axes], tuple[Ball, Ball]]
+Moments = Callable[[Sequence[Ball], Axes], tuple[Ball, Ball]]
 
 
 def sum(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
@@ -56,47 +56,57 @@ def cumsum(x: Ball, *, axis: int | None = None) -> Ball:
     return x.cumsum(axis)
 
 
-def pooled_two_pass(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
-    """The mean, and the sum of squared deviations from it.
+def _pooled_sum(samples: Iterable[Ball], axis: Axes) -> Ball:
+    return reduce(add, (sample.sum(axis, keepdims=True) for sample in samples))
+
+
+def pooled_count(samples: Sequence[Ball], axis: Axes) -> int:
+    return builtins.sum(sample.count(axis) for sample in samples)
+
+
+def squares_about(samples: Sequence[Ball], centre: Operand, axis: Axes) -> Ball:
+    return _pooled_sum((square(sample - centre) for sample in samples), axis)
+
+
+def two_pass(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
+    """The mean of the samples' elements, and the sum of squared deviations from it.
 
     Deviations sum to zero, so an error e in the mean adds only n e² to the sum of their squares.
     Nothing cancels like that in the gradient.
     """
-    count = builtins.sum(sample.count(axis) for sample in samples)
-    centre = reduce(add, (sample.sum(axis, keepdims=True) for sample in samples)) / count
+    count = pooled_count(samples, axis)
+    centre = _pooled_sum(samples, axis) / count
     squares = squares_about(samples, settled(centre), axis) + square(doubt(centre)) * count
     return centre, differentiated_as(squares, squares_about(samples, centre, axis))
 
 
-def squares_about(samples: Sequence[Ball], centre: Operand, axis: Axes) -> Ball:
-    return reduce(add, (square(sample - centre).sum(axis, keepdims=True) for sample in samples))
+def one_pass(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
+    count = pooled_count(samples, axis)
+    centre = _pooled_sum(samples, axis) / count
+    return centre, maximum(squares_about(samples, 0, axis) / count - square(centre), 0) * count
 
 
-def two_pass(x: Ball, axis: Axes) -> tuple[Ball, Ball]:
-    return pooled_two_pass([x], axis)
-
-
-def one_pass(x: Ball, axis: Axes) -> tuple[Ball, Ball]:
-    centre = x.mean(axis, keepdims=True)
-    return centre, maximum(square(x).mean(axis, keepdims=True) - square(centre), 0) * x.count(axis)
-
-
-def welford(x: Ball, axis: Axes) -> tuple[Ball, Ball]:
+def welford(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
     """The same values as `two_pass`, with the errors of Welford's updates in their budgets.
 
     Rounding the j-th running mean by e moves the sum of squares by 2 e S(j), to first order, where
     S(j) is the sum of the first j deviations. Merging lanes does so a few times per element. The sum
     of squares itself takes n inexact terms in turn, and n roundings of the mean add up as sqrt(n).
     """
-    centre, squares = two_pass(x, axis)
-    count, axes, deviation = x.count(axis), sorted(x.axes(axis)), x - centre
-    drift = abs(deviation) * (TIGHT_EXTRA_ROUNDINGS + count.bit_length())
-    for order in dict.fromkeys([tuple(axes), tuple(reversed(axes))]):  # row-major and column-major
-        drift = drift + abs(deviation.cumsum(order))
-    size = abs(x).mean(axis, keepdims=True)
-    from_means = 2 * size * drift.sum(axis, keepdims=True)
+    centre, squares = two_pass(samples, axis)
+    count, axes = pooled_count(samples, axis), sorted(samples[0].axes(axis))
+    drifts: list[Ball] = []
+    earlier: Operand = 0
+    for sample in samples:
+        deviation = sample - centre
+        drifts.append(abs(deviation) * (TIGHT_EXTRA_ROUNDINGS + count.bit_length()))
+        for order in dict.fromkeys([tuple(axes), tuple(reversed(axes))]):  # row-major and column-major
+            drifts.append(abs(deviation.cumsum(order) + earlier))
+        earlier = deviation.sum(axis, keepdims=True) + earlier
+    size = _pooled_sum(map(abs, samples), axis) / count
+    amount = 2 * size * _pooled_sum(drifts, axis) + squares * count
     squares = squares + doubt(settled(squares * (2 * count)))  # merging lanes may overflow this much sooner
-    return loosen(centre, size * math.sqrt(count)), loosen(squares, from_means + squares * count)
+    return loosen(centre, size * math.sqrt(count)), loosen(squares, amount)
 
 
 def per_degree(squares: Ball, count: int, ddof: float) -> Ball:
@@ -121,7 +131,7 @@ def var(
     _moments: Moments = two_pass,
     _divide: Callable[[Ball, int, float], Ball] = per_degree,
 ) -> Ball:
-    variance = _divide(_moments(x, axis)[1], x.count(axis), ddof)
+    variance = _divide(_moments([x], axis)[1], x.count(axis), ddof)
     return variance if keepdims else variance.squeeze(x.axes(axis))
 
 
