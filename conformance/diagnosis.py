@@ -178,7 +178,8 @@ class Diagnosis:
         is_nearer = (
             answer.relative_error(fit) < answer.relative_error(answer.fit) or fit.ulps < answer.fit.ulps / 2
         )
-        return found._replace(tentative=unbounded or not (is_nearer or last.vague))
+        is_pinned = fit.exact or fit.flags & rounding.REJECTS_ZERO
+        return found._replace(tentative=unbounded or not (last.vague or (is_nearer and is_pinned)))
 
     @property
     def is_undecided(self) -> bool:

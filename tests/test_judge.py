@@ -298,3 +298,12 @@ def test_one_value_between_the_neighbours_is_found_in_a_large_array():
     y[400, 7] = 2.675
     with pytest.raises(AssertionError, match=r"result\[400, 7\]"):
         conformance.assert_conforms("round", x, decimals=2, output=y)
+
+
+def test_a_variant_whose_budget_admits_anything_displaces_no_honest_explanation():
+    x = f32(6e-38, 7e-38)
+    y, dz = np.tile(x, (65537, 1)), f32(1, 2)
+    dx, _ = reference("cosine_similarity", x, y, axis=0, eps=1e-8, cotangent=dz)
+    drifted = dx * np.float32(0.9993)
+    verdict = judge("cosine_similarity", x, y, axis=0, eps=1e-8, cotangent=dz, output=(drifted, None))
+    assert found(verdict) == ("lossy", "summation-order")
