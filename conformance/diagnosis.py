@@ -35,6 +35,7 @@ class Explanation(NamedTuple):
     from_arithmetic: Cause | None = None
     tentative: bool = False  # it fits, but so would nearly any answer
     in_storage: bool = True
+    is_needless: bool = False  # it would fit without the part that is blamed
 
     @property
     def cause(self) -> Cause:
@@ -187,7 +188,7 @@ class Diagnosis:
 
     def faults(self) -> Iterator[Explanation]:
         """Every explanation that does not pass, the most specific first."""
-        return filter(self._is_minimal, self._faults())
+        return (fault._replace(is_needless=not self._is_minimal(fault)) for fault in self._faults())
 
     def _is_minimal(self, fault: Explanation) -> bool:
         """Whether the part that would be blamed is needed for the fit."""
@@ -259,7 +260,8 @@ class Diagnosis:
         if narrow is None or wide is None or narrow == wide:
             return
         steps = replace(self.tight, steps=narrow, any_order=self.any_order)
-        yield replace(steps, limits="inputs"), causes.NARROW_INTERMEDIATES
+        if self.answer.is_finite or not self.answer.is_blank:  # an infinity has not stayed in range
+            yield replace(steps, limits="inputs"), causes.NARROW_INTERMEDIATES
         if narrow.max_exponent < wide.max_exponent:
             yield replace(steps, limits="range"), causes.NARROW_RANGE
         else:  # whatever leaves this format's range would leave float32's too

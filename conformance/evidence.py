@@ -75,8 +75,11 @@ class Evidence:
         return against > 0 and against * _OUTWEIGHS > self.support(variants, signature)
 
     def refutes_choice(self, variant: Variant) -> bool:
-        """Whether the implementation makes another choice where the definition divides by zero."""
-        return self._count(_contradicts_choice, (variant,), None) > 0
+        """Whether the implementation mostly makes another choice where the definition divides by zero."""
+        against, matching = (
+            self._count(test, (variant,), None) for test in (_contradicts_choice, _matches_choice)
+        )
+        return against > matching
 
     def _failing_share(self) -> float:
         fits = [trial.answer.fit for trial in self.trials if trial.answer.fit.conclusive]
@@ -110,6 +113,11 @@ def _contradicts_truncation(answer: Answer, variants: Variants) -> bool:
     return _holds(answer, variants) and _fails(
         answer.fits(variants, replace(loosest(answer.tight), truncates=True))
     )
+
+
+def _matches_choice(answer: Answer, variants: Variants) -> bool:
+    is_singular = answer.fit.flags & rounding.UNBOUNDED and not answer.fit.exact
+    return bool(is_singular) and answer.fits(variants, answer.tight).exact
 
 
 def _contradicts_choice(answer: Answer, variants: Variants) -> bool:

@@ -58,27 +58,22 @@ def harm(assessment: Assessment) -> float:
 def _bulk(sample: Sample) -> float:
     """About how many values a reproducer would have to spell out."""
     if sample.call.size <= _READABLE:
-        return sample.call.size
+        return sample.call.size + 1
     heads = [(array.size, array.flat[:1024].tobytes()) for array in sample.call.flat if array.size]
     return _READABLE + sum(size * len(zlib.compress(head)) / len(head) for size, head in heads)
 
 
 def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
-    """The smallest of the most harmful, made smaller while it keeps its cause and most of its size."""
+    """A small and harmful one, made smaller while it keeps its cause and most of its size."""
     assessments = [each for each in assessments if not each.tentative] or assessments
-    harms = list(map(harm, assessments))
-    # A witness that can be read is worth more than the last word in harm.
-    small = [
-        value
-        for each, value in zip(assessments, harms, strict=True)
-        if each.trial.sample.call.size <= _READABLE
-    ]
-    enough = 0.85 * (max(small) if max(small, default=0) > max(harms) / 2 else max(harms))
-    near_worst = [each for each, value in zip(assessments, harms, strict=True) if value >= enough]
-    best = min(near_worst, key=lambda each: (_bulk(each.trial.sample), -harm(each)))
+    # Ten times the values to write down cost as much as a fifth of the harm.
+    best = max(assessments, key=lambda each: harm(each) / _bulk(each.trial.sample) ** 0.1)
     if best.trial.outcome.status == "hung":  # each attempt would cost a whole timeout
         return best
-    least = 0.9 * harm(best)
+    start, size = harm(best), best.trial.sample.call.size + 1
+
+    def least(sample: Sample) -> float:
+        return 0.9 * start * ((sample.call.size + 1) / size) ** 0.1 if size > _READABLE else 0.9 * start
 
     def still_shows(sample: Sample) -> bool:
         nonlocal best
@@ -89,7 +84,7 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
         found = inquiry.assess(trial)
         is_own = found.trial in (trial, *trial.repeats) and found.grade == best.grade
         keeps = is_own and found.cause and best.cause and found.cause.name == best.cause.name
-        if not keeps or found.tentative > best.tentative or harm(found) < least:
+        if not keeps or found.tentative > best.tentative or harm(found) < least(sample):
             return False
         best = found
         return True

@@ -21,7 +21,6 @@ from conformance.diagnosis import (
     applicable,
     default_cause,
     is_contestable,
-    storage_format,
 )
 from conformance.errors import UsageError
 from conformance.evidence import SMALL, Evidence
@@ -233,6 +232,11 @@ class Inquiry:
         local = pattern = None
         known = self._known_faults(diagnosis) if trial.sample.call.size > SMALL else ()
         for fault in chain(known, diagnosis.faults()):
+            # Narrow arithmetic leaves room for a fault that only the rerun in float32 shows to be there.
+            if fault.is_needless and (
+                not fault.is_narrow or reruns.passes_in_float32(self.subject, trial, ())
+            ):
+                continue
             control = next((each.control for each in fault.variants if each.control), None)
             if (
                 control
@@ -243,8 +247,6 @@ class Inquiry:
             if (control or fault.tentative) and fault.cause.name not in self._established:
                 if not pattern and self._is_pattern(trial, fault):
                     pattern = fault
-                continue
-            if any(each.pervasive for each in fault.variants) and not self._needs_in_float32(trial, fault):
                 continue
             fault = fault._replace(tentative=fault.tentative or bool(control))
             if self.evidence.refutes(fault):
@@ -264,16 +266,9 @@ class Inquiry:
         )
         return (
             is_sharp
+            and trial.answer.is_blank
             and self.evidence.support(fault.variants) >= min(_PATTERN, len(self.evidence.trials))
             and not self.evidence.refutes(fault)
-        )
-
-    def _needs_in_float32(self, trial: Trial, fault: Explanation) -> bool:
-        """Beside 16-bit rounding, a slightly wider budget fits all sorts of things."""
-        if not storage_format(trial.answer):
-            return True
-        return reruns.passes_in_float32(self.subject, trial, fault.variants) and not reruns.passes_in_float32(
-            self.subject, trial, ()
         )
 
     def _is_local(self, trial: Trial, fault: Explanation) -> bool:

@@ -16,7 +16,7 @@ from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array
 
 # A new shape or parameter costs a compilation in some libraries; new values cost next to nothing.
-_SIGNATURE_ATTEMPTS = 12
+_SIGNATURE_ATTEMPTS = 10
 
 Change = Callable[[Sample], Sample | None]
 
@@ -93,7 +93,7 @@ def _periodic(period: int, array: Array) -> Array:
 
 def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
     if max(array.size for array in _arrays(sample)) > 16:
-        for period in (1, 2, 7):  # a short period keeps a long witness short to write down
+        for period in (1, 2, 7, 61, 509):  # a short period keeps a long witness short to write down
             yield (
                 period,
                 partial(_rebuilt, change=partial(_periodic, period)),
@@ -104,7 +104,7 @@ def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
 
 def shrink(sample: Sample, still_shows: Callable[[Sample], bool]) -> Sample:
     tried: set[object] = set()
-    for _ in range(_SIGNATURE_ATTEMPTS):
+    for _ in range(_SIGNATURE_ATTEMPTS + sample.call.size.bit_length() // 2):
         key, change = next(
             (each for each in _signature_changes(sample) if each[0] not in tried), (None, None)
         )

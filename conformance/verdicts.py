@@ -76,8 +76,8 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
     guess = None
     for fault in diagnosis.faults():
         is_vague = any(variant.vague for variant in fault.variants)
-        if is_vague and fault.arithmetic.any_order:
-            continue  # two wide budgets together fit nearly anything
+        if fault.is_needless or (is_vague and fault.arithmetic.any_order):
+            continue  # the latter because two wide budgets together fit nearly anything
         if not fault.tentative:
             # Only a rerun in float32 can show that 16-bit intermediates are all that is amiss.
             cause = fault.cause._replace(grade="wrong") if fault.cause.grade in PASSING else fault.cause

@@ -147,7 +147,7 @@ VARIANTS = (
             "Refine it with one Newton step.",
         ),
         {"_gain": normalization.estimated_rsqrt},
-        when=lambda arguments: common.first_dtype(arguments).itemsize < 8,
+        when=lambda arguments: common.first_dtype(arguments) == np.float32,
         pervasive=True,
         vague=True,
     ),

@@ -149,7 +149,9 @@ SPREAD_VARIANTS = (
 def _zero_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
     x = arguments["x"]
     constant = common.constant_lines(x, reduced_axes(arguments.get("axis"), x.ndim))
-    return None if constant is None else Bounds(-np.inf, np.where(constant.reshape(got.shape), 0, np.inf))
+    if constant is None:
+        return None
+    return Bounds(-np.inf, np.where(constant.reshape(got.shape) & np.isfinite(np.asarray(got)), 0, np.inf))
 
 
 def _never_decreases(arguments: Arguments, got: Array) -> Bounds | None:
