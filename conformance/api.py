@@ -11,12 +11,13 @@ from conformance.calls import Nested, as_array, device_for, dtype_named, leaves,
 from conformance.catalogue import operator_named
 from conformance.descriptions import array_text, difference
 from conformance.errors import UsageError
-from conformance.fits import Answer, Reference
+from conformance.fits import Answer
 from conformance.graphs import graph_of
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array, DType, Format
 from conformance.references.gpu.arrays import DeviceArray
+from conformance.truths import Reference
 from conformance.verdicts import Verdict, verdict_on
 
 

@@ -12,12 +12,13 @@ from conformance import causes
 from conformance.causes import Cause
 from conformance.declarations import Variant
 from conformance.diagnosis import applicable
-from conformance.fits import Answer, Place
+from conformance.fits import Answer
 from conformance.references import rounding
 from conformance.references.ball import Ball, Input, Shape, constant, where
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, DType
 from conformance.references.plain import device_of
 from conformance.references.truth import Effort, Truth
+from conformance.truths import Place
 
 _SINGULAR = rounding.UNBOUNDED | rounding.INEXACT
 

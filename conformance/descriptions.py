@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.calls import leaves
-from conformance.fits import Answer, Place
+from conformance.fits import Answer
 from conformance.graphs import graph_of
 from conformance.references import rounding
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array, DType
+from conformance.truths import Place
 
 _SHOWN = 12
 

@@ -12,11 +12,11 @@ from conformance.calls import Call
 from conformance.cases import Case, Sample, with_cotangent
 from conformance.declarations import Operator, Question
 from conformance.findings import finding, harm, shrunk
-from conformance.fits import Reference
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING, Answer, Convention, Coverage, Finding
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, references_for
+from conformance.truths import Reference
 
 
 @dataclass

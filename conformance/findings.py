@@ -11,13 +11,14 @@ from conformance import witnesses
 from conformance.calls import leaves
 from conformance.cases import Sample
 from conformance.descriptions import Difference, array_text, difference, kinds_text, number
-from conformance.fits import Answer, Place
+from conformance.fits import Answer
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
 from conformance.reports.model import Finding, Witness
 from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
 from conformance.trials import Subject, Trial
+from conformance.truths import Place
 
 _GRADE_WEIGHTS = {"wrong": 1.0, "error": 0.7, "convention": 0.85, "lossy": 0.5, "undecided": 0.1}
 _DTYPE_WEIGHTS = {

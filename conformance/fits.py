@@ -4,122 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from operator import or_
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from conformance.calls import Call, Nested, leaves, mapped
+from conformance.calls import Nested, leaves
 from conformance.errors import UsageError
 from conformance.graphs import Graph, Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Apply, Ball, Refused, Scan, Sum, to_integer, walk, where
-from conformance.references.cpu.host import HOST
-from conformance.references.devices import Device
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, Format
-from conformance.references.gpu.devices import device_named
+from conformance.references.ball import Refused
+from conformance.references.formats import FLOAT64, FORMATS, Array
 from conformance.references.plain import device_of
-from conformance.references.primitives import MULTIPLY
-from conformance.references.questions import Question
-from conformance.references.regions import exact_dtype
-from conformance.references.truth import Comparison, Effort, Truth
+from conformance.references.truth import Comparison
 from conformance.stacks import LARGEST, Stack
+from conformance.truths import LARGE, Place, Reference
 
-_LARGE = 2**18  # steps, from which memory and whole passes are worth saving
 _EXCERPT = 2**16
-_COUNT = np.dtype(np.float64)
 
 Mismatch = Literal["shape", "dtype", "refused", "invalid"]
-
-
-class Place(NamedTuple):
-    output: int
-    element: tuple[int, ...]
-
-
-class Reference:
-    """The truth about one call. Every answer to that call is held against the same one."""
-
-    def __init__(self, call: Call, effort: Effort | None = None, device: str = "cpu") -> None:
-        self.device_name = device
-        self.device: Device = HOST if device == "cpu" else device_named(device)
-        self.call, self.effort = call, effort or Effort()
-        self._truths: dict[Variants, tuple[Graph, Truth]] = {}
-
-    @cached_property
-    def _inputs(self) -> list[Array]:
-        return list(map(self.device.put, self.call.flat))
-
-    def truth(self, variants: Variants = ()) -> tuple[Graph, Truth]:
-        if variants not in self._truths:
-            graph = graph_of(self.call, variants)
-            # A variant that stays undecided is just not named, so it gets no more time than a last digit.
-            effort = (
-                Effort(self.effort.last_digits, self.effort.last_digits, compiles=False)
-                if variants
-                else self.effort
-            )
-            truth = Truth(dict(zip(graph.inputs, self._inputs, strict=True)), effort, self.device)
-            for guard, reason in graph.guards:
-                if np.asarray(truth.rounded(guard, _COUNT)):
-                    raise Refused(reason)
-            if self.call.size > _LARGE:
-                self._truths = {key: value for key, value in self._truths.items() if not key}
-            self._truths[variants] = graph, truth
-        return self._truths[variants]
-
-    def tight(self) -> Arithmetic:
-        try:
-            return _tight(graph_of(self.call).working, self.call.gradient)
-        except Refused:
-            return _tight(None, self.call.gradient)
-
-    def rounded(self) -> Nested:
-        """On the host, unless an input was on a GPU."""
-        home = HOST if all(device_of(each).is_host for each in self.call.flat) else self.device
-        graph, truth = self.truth()
-        results = (
-            truth.rounded(output, dtype, narrow=graph.working == FLOAT32)
-            for output, dtype in zip(graph.outputs, graph.dtypes, strict=True)
-        )
-        return mapped(lambda _: home.put(next(results)), graph.structure)
-
-    def ask(self, kind: Literal["round", "budget"], place: Place, arithmetic: Arithmetic) -> Array | None:
-        graph, truth = self.truth()
-        question = Question(kind, graph.dtypes[place.output], arithmetic)
-        return truth.at(graph.outputs[place.output], place.element, question)
-
-    def is_order_proof(self, sums: Format | None) -> bool:
-        """Whether all terms are whole numbers, so few and small that every partial sum is exact."""
-        graph, truth = self.truth()
-        nodes = [node for node in walk(*graph.outputs) if isinstance(node, Sum | Scan)]
-        if not sums or not nodes or not all(_is_product_of_inputs(node.operands[0]) for node in nodes):
-            return False
-        for node in nodes:
-            terms = node.operands[0]
-            fractions = abs(terms - to_integer(terms, "even")).sum(node.along)
-            lines = where(fractions.equals(0), abs(terms).sum(node.along) > 1 / sums.unit, 1).sum()
-            if np.asarray(truth.rounded(lines, np.dtype(np.float32), narrow=True)):
-                return False
-        return True
-
-    def may_be_refused(self) -> bool:
-        """Whether rounding alone could make an honest implementation refuse the input."""
-        graph, truth = self.truth()
-        budgets = (truth.at(guard, (), Question("budget", _COUNT, self.tight())) for guard, _ in graph.guards)
-        return any(budget is None or budget > 0 for budget in budgets)
-
-
-def _is_product_of_inputs(node: Ball) -> bool:
-    factors = node.operands if isinstance(node, Apply) and node.primitive is MULTIPLY else [node]
-    return all(exact_dtype(factor) is not None for factor in factors)
-
-
-@cache
-def _tight(working: Format | None, gradient: bool) -> Arithmetic:
-    return Arithmetic(working, working, derivative=gradient)
 
 
 @dataclass(frozen=True)
@@ -210,7 +115,7 @@ class Answer:
 
     @cached_property
     def _suspect(self) -> Place | None:
-        return self.fit.worst(rounding.OUTSIDE) if self.call.size > _LARGE else None
+        return self.fit.worst(rounding.OUTSIDE) if self.call.size > LARGE else None
 
     def compare(self, variants: Variants, arithmetic: Arithmetic, suspect: Place | None = None) -> Fit:
         """`suspect` is an element to try first, since one failure settles it."""

@@ -12,9 +12,10 @@ import numpy as np
 from conformance.adapters.switches import Switch, Value
 from conformance.calls import leaves
 from conformance.cases import Sample
-from conformance.fits import Answer, Place, Reference, stack_up
+from conformance.fits import Answer, stack_up
 from conformance.references.ball import Refused
 from conformance.references.truth import Effort, Undecided
+from conformance.truths import Place, Reference
 from conformance.workers import Outcome, Target, ValueSet
 
 _EFFORT = Effort(last_digits=2**13)  # a run has many cases, and `exact` and `accurate` both pass

@@ -8,8 +8,9 @@ from conformance import causes
 from conformance.blemishes import blemish, singular_convention
 from conformance.causes import Cause
 from conformance.diagnosis import Diagnosis, default_cause, is_contestable
-from conformance.fits import Answer, Place
+from conformance.fits import Answer
 from conformance.reports.model import PASSING
+from conformance.truths import Place
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,14 @@ from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
 from conformance.diagnosis import loosest
 from conformance.examination import prepared
-from conformance.fits import Answer, Reference
+from conformance.fits import Answer
 from conformance.profiles import Profile
 from conformance.references import ladder
 from conformance.references.ball import Refused
 from conformance.references.cpu.threads import thread_count
 from conformance.references.gpu.devices import NoDevice, device_named
 from conformance.references.truth import Effort, Undecided
+from conformance.truths import Reference
 
 PROFILE = Profile(tiny=6, medium=1, long=1, huge=0)
 ARCHITECTURE = "90"

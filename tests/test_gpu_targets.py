@@ -22,11 +22,12 @@ from conformance.cases import Case
 from conformance.cli import main
 from conformance.errors import UsageError
 from conformance.examination import examine
-from conformance.fits import Answer, Reference
+from conformance.fits import Answer
 from conformance.lineup import why_no_card
 from conformance.reports.model import Results
 from conformance.signatures import Operand as Drawn
 from conformance.trials import NO_REFERENCE_MEMORY, OUR_CPU, OUR_CUDA, subject_for
+from conformance.truths import Reference
 from conformance.workers import ADAPTERS, Target, Worker, parse_targets
 
 CUPY = Target("cupy", "cuda")

@@ -9,10 +9,11 @@ import conformance
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
 from conformance.examination import prepared
-from conformance.fits import Answer, Reference
+from conformance.fits import Answer
 from conformance.profiles import Profile
 from conformance.references import blocks, ladder
 from conformance.references.ball import Refused
+from conformance.truths import Reference
 
 BFLOAT16 = np.dtype("bfloat16")
 
