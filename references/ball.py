@@ -260,6 +260,11 @@ def loosen(x: Ball, amount: Operand) -> Ball:
     return apply(primitives.LOOSEN, x, amount)
 
 
+def loosen_to(x: Ball, amount: Operand) -> Ball:
+    """The same, for an allowance that the any-order budget holds already: the larger of the two counts."""
+    return apply(primitives.LOOSEN_TO, x, amount)
+
+
 def differentiated_as(x: Ball, twin: Ball) -> Ball:
     return Twinned(
         x.shape, (x,), tuple(None if extent == 1 else axis for axis, extent in enumerate(x.shape)), twin

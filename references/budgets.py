@@ -13,6 +13,7 @@ from conformance.references.primitives import (
     BUDGET,
     DOUBT,
     LOOSEN,
+    LOOSEN_TO,
     MARGIN,
     SETTLED,
     STORED,
@@ -115,12 +116,17 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
         if free_if_exact:
             exact = (inherited == 0) & (radius == 0) & _is_representable(context, local.value)
             rounding = where(exact, 0.0, rounding)
-    elif primitive is LOOSEN:
-        rounding = where(size < INF, settings.sum_unit * abs(heads[1]), 0.0)
+    elif primitive in (LOOSEN, LOOSEN_TO):
+        granted = inherited if primitive is LOOSEN_TO else 0.0
+        rounding = where(size < INF, larger(0.0, settings.sum_unit * abs(heads[1]) - granted), 0.0)
 
     risk: Scalar = 0.0
     if limited:
-        risk = cells[0].risk if primitive is LOOSEN else reduce(larger, (cell.risk for cell in cells))
+        risk = (
+            cells[0].risk
+            if primitive in (LOOSEN, LOOSEN_TO)
+            else reduce(larger, (cell.risk for cell in cells))
+        )
         if primitive.roundings:
             rounding = rounding + _underflow(settings, size, inherited)
             overflows = negation(local.special) & (size + inherited + rounding > settings.largest)

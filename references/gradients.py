@@ -47,6 +47,7 @@ _DERIVATIVES: dict[Primitive, tuple[Rule, ...]] = {
     primitives.SELECT: (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g)),
     primitives.MAXIMUM: (lambda g, y, a, b: where(a < b, 0, g), lambda g, y, a, b: where(a < b, g, 0)),
     primitives.LOOSEN: (lambda g, *_: g, None),
+    primitives.LOOSEN_TO: (lambda g, *_: g, None),
     primitives.HELD: (None,),
     primitives.SETTLED: (lambda g, *_: g,),
     primitives.DOUBT: (None,),

@@ -231,6 +231,7 @@ IS_NAN = Primitive("is_nan", _is_nan, 1)
 SELECT = Primitive("select", _select, 3)
 MAXIMUM = Primitive("maximum", _maximum, 2)
 LOOSEN = Primitive("loosen", _loosen, 2)
+LOOSEN_TO = Primitive("loosen_to", _loosen, 2)
 TO_INTEGER = {
     rule: Primitive(f"round_{rule}", partial(_to_integer, rule), 1, needs_signs=False, jumps=True)
     for rule in (*TIE_RULES, "truncate")

@@ -20,6 +20,7 @@ from conformance.references.ball import (
     differentiated_as,
     doubt,
     loosen,
+    loosen_to,
     maximum,
     refuse_if,
     settled,
@@ -104,9 +105,9 @@ def welford(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
             drifts.append(abs(deviation.cumsum(order) + earlier))
         earlier = deviation.sum(axis, keepdims=True) + earlier
     size = _pooled_sum(map(abs, samples), axis) / count
-    amount = 2 * size * _pooled_sum(drifts, axis) + squares * count
+    squares = loosen(loosen_to(squares, squares * count), 2 * size * _pooled_sum(drifts, axis))
     squares = squares + doubt(settled(squares * (2 * count)))  # merging lanes may overflow this much sooner
-    return loosen(centre, size * math.sqrt(count)), loosen(squares, amount)
+    return loosen_to(centre, size * (math.sqrt(count) + TIGHT_EXTRA_ROUNDINGS)), squares
 
 
 def per_degree(squares: Ball, count: int, ddof: float) -> Ball:
