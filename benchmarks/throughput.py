@@ -95,7 +95,7 @@ def main() -> None:
         (target,) = parse_targets([name])
         with Worker(target.library) as worker:
             subject = subject_for(target, worker)
-            suite_rate(subject, Profile(4, 2, 0, 0), seed=99)
+            suite_rate(subject, Profile(12, 4, 0, 0), seed=99)  # loads the compiled kernels
             variance(np.ones(77, np.float32), None, 0)
             for size, profile in SIZES.items():
                 ours, cases = suite_rate(subject, profile, seed=0)

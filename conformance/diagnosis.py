@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -81,8 +81,14 @@ def applicable(call: Call) -> list[Variant]:
     return _applicable[call.signature]
 
 
+@cache
 def loosest(tight: Arithmetic, any_order: bool = True) -> Arithmetic:
     return replace(tight, any_order=any_order, limits="flush")
+
+
+@cache
+def _in_any_order(tight: Arithmetic) -> Arithmetic:
+    return replace(tight, any_order=True)
 
 
 class Diagnosis:
@@ -111,7 +117,7 @@ class Diagnosis:
         """The least that ordinary arithmetic must be granted for the variants to fit."""
         orders = (False, True) if self.any_order else (False,)
         for any_order in orders:
-            arithmetic = replace(self.tight, any_order=any_order)
+            arithmetic = _in_any_order(self.tight) if any_order else self.tight
             if (fit := self.answer.fits(variants, arithmetic)).passed:
                 return Explanation(variants, arithmetic, fit, causes.SUMMATION_ORDER if any_order else None)
         if any(variant.pervasive for variant in variants):  # it must show within the range
@@ -138,7 +144,7 @@ class Diagnosis:
             for count in range(len(readings) + 1)
             for group in combinations(readings, count)
             for other in [()] * alone + rest
-            if self._compatible(group + other)
+            if len(group + other) < 2 or self._compatible(group + other)
         ]
         return sorted(chosen, key=lambda variants: (len(variants), -self.preference.get(variants, 0)))
 

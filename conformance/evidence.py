@@ -22,7 +22,8 @@ _PERVASIVE = 1 / 3  # of the trials, which a fault that does not depend on the v
 
 def _lenient(answer: Answer) -> Arithmetic:
     """So lenient that only a different value can fail it."""
-    return replace(loosest(answer.tight), steps=storage_format(answer) or answer.tight.steps)
+    narrow = storage_format(answer)
+    return replace(loosest(answer.tight), steps=narrow) if narrow else loosest(answer.tight)
 
 
 class Evidence:

@@ -110,7 +110,7 @@ class Answer:
             return self.fit
         if (variants, arithmetic) not in self._fits:
             fit = self.compare(variants, arithmetic, suspect=self._suspect)
-            self._fits[variants, arithmetic] = replace(fit, comparisons=())
+            self._fits[variants, arithmetic] = Fit(fit.flags, fit.mismatch)
         return self._fits[variants, arithmetic]
 
     @cached_property

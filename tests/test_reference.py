@@ -1,5 +1,7 @@
 """The reference against an oracle in fractions and mpmath that shares no code with it."""
 
+import contextlib
+
 import numpy as np
 import oracle
 import pytest
@@ -13,6 +15,7 @@ from conformance.fits import Answer
 from conformance.profiles import Profile
 from conformance.references import blocks, ladder
 from conformance.references.ball import Refused
+from conformance.references.truth import Effort
 from conformance.truths import Reference
 
 BFLOAT16 = np.dtype("bfloat16")
@@ -142,3 +145,30 @@ def test_flushing_subnormals_in_this_thread_is_refused():
             conformance.reference("sum", x)
     finally:
         torch.set_flush_denormal(False)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("policy", ["wrap", "pad"])
+def test_windows_of_large_arrays_along_each_axis(axis, policy):
+    x = np.random.default_rng(4).normal(size=(5, 700, 600)).astype(np.float32)
+    window = {"start": -1, "end": x.shape[axis] - 2, "axis": axis, "out_of_bounds": policy}
+    true = np.take(x, range(-1, x.shape[axis] - 2), axis)
+    if policy == "pad":
+        np.moveaxis(true, axis, 0)[0] = 0
+    assert np.array_equal(conformance.reference("slice", x, **window), true)
+    assert conformance.judge("slice", x, output=true, **window).grade == "exact"
+
+
+@pytest.mark.parametrize("gradient", [False, True])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_fused_kernels_agree_with_single_steps_across_many_tiles(name, gradient, monkeypatch):
+    cases = units(tuple(OPERATORS), 13, Profile(tiny=0, medium=0, long=2, huge=0))[name, "float32", gradient]
+    calls = [sample.call for samples, _ in prepared(cases) for sample in samples[1:3]]
+    answers = []
+    for call in calls:
+        with contextlib.suppress(Refused, conformance.Undecided):
+            answers.append((call, Reference(call, Effort(last_digits=2**12)).rounded()))
+    monkeypatch.setattr(ladder, "_WORTH_FUSING", 1)
+    assert answers
+    for call, true in answers:
+        assert Answer(Reference(call, Effort(last_digits=2**12)), true).fit.passed, call

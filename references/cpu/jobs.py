@@ -168,11 +168,18 @@ class _Encoder:
             )
 
     def load(
-        self, buffer: int, layout: Layout, placement: Placement, picks: Sequence[tuple[int, int]] = ()
+        self,
+        buffer: int,
+        layout: Layout,
+        placement: Placement,
+        picks: Sequence[tuple[int, int]] = (),
+        *,
+        is_index: bool = False,
     ) -> Held:
         register = self.fresh()  # its own, since it keeps its zeros and is refilled only when it moves
         tiled = (axis for axis, side in zip(self.along + self.kept, self.sides, strict=True) if side > 1)
-        uniform = self.fuses and not picks and set(placement).isdisjoint(tiled)
+        # Only a fused kernel reads one lane for all; picking reads an index in every lane.
+        uniform = self.fuses and not picks and not is_index and set(placement).isdisjoint(tiled)
         self.move(code.LOAD_ONE if uniform else code.LOAD, register, buffer, layout, placement, picks)
         return Held(register, planes_read(layout.dtype, layout.planes, self.kernels.tier), uniform)
 
@@ -180,6 +187,7 @@ class _Encoder:
         steps = self.stage.steps
         uses = [_operands(step) for step in steps]
         last_use = {operand: position for position, operands in enumerate(uses) for operand in operands}
+        picked = {index for step in steps if isinstance(step, Load) for _, index in step.picks}
         values: list[Value] = []
         buffers = iter(enumerate(layouts, start=1))
         for position, step in enumerate(steps):
@@ -187,7 +195,7 @@ class _Encoder:
             match step:
                 case Load(_, placement, picks):
                     indices = [(axis, self.held(values[index]).place) for axis, index in picks]
-                    values.append(self.load(*next(buffers), placement, indices))
+                    values.append(self.load(*next(buffers), placement, indices, is_index=position in picked))
                 case Compute(primitive, free_if_exact):
                     values.append(self.compute(self.kernels.step(primitive, free_if_exact), *operands))
                 case Accumulate():
