@@ -145,10 +145,11 @@ def _recipes(dtype: str, size: str, signature: Signature, turn: int) -> tuple[st
         return (names[0],)
     if size not in _RECIPES_PER_CASE:
         return *names, *[name for name in names if not RECIPES[name].extreme] * _REPEATS
-    # Constant data drifts most in a long sum. The other recipes take turns.
+    # Long sums drift most on constant data. The other recipes take turns.
     names.remove("constant")
     more = _RECIPES_PER_CASE[size] - 1
-    return "constant", *dict.fromkeys(names[(turn * more + step) % len(names)] for step in range(more))
+    turns = dict.fromkeys(names[(turn * more + step) % len(names)] for step in range(more))
+    return "constant", *turns, *["fraction"] * (dtype in FLOATS)
 
 
 def draw_cases(operator: Operator, profile: Profile, seed: int) -> Iterator[Case]:

@@ -15,7 +15,7 @@ import numpy as np
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
 
-VERSION = 1
+VERSION = 2
 
 T = TypeVar("T")
 
@@ -136,8 +136,7 @@ def ramp(source: Source, count: int) -> Array:
 
 @recipe(0.85, "fi")
 def constant(source: Source, count: int) -> Array:
-    whole = (1.0, 253.0, 1000.0) if count < 2**12 else ()  # a long sum of these is exact, and shows no drift
-    return np.full(count, source.pick(0.1, *whole, 0.7, 100 * source.uniform(1)[0]))
+    return np.full(count, source.pick(0.1, 1.0, 253.0, 1000.0, 0.7, 100 * source.uniform(1)[0]))
 
 
 @recipe(0.8, "fi")
@@ -255,6 +254,12 @@ def infinite(source: Source, count: int) -> Array:
 @recipe(0.4, "i")
 def any_bits(source: Source, count: int) -> Array:
     return source.raw(count).astype(source.dtype)
+
+
+@recipe(0.85, "")
+def fraction(source: Source, count: int) -> Array:
+    """A constant whose partial sums all round, which drifts most. Long float cases ask for it by name."""
+    return np.full(count, source.pick(0.1, 0.7))
 
 
 def _partner(source: Source, shape: Shape) -> Array:

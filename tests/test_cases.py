@@ -32,7 +32,7 @@ def test_recipes_make_the_bits_of_their_version():
         )
         for sample in Case("sum", dtype, False, {"x": Operand((5, 3))}, {}, names, 1).samples():
             digest.update(sample.call.flat[0].tobytes())
-    assert (VERSION, digest.hexdigest()[:16]) == (1, "c709b2a2bb11d643")
+    assert (VERSION, digest.hexdigest()[:16]) == (2, "c709b2a2bb11d643")
 
 
 @pytest.fixture(scope="module")
