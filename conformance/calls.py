@@ -62,8 +62,13 @@ class Call:
         )
 
     @cached_property
+    def inputs(self) -> list[Array]:
+        """Every array but the cotangents."""
+        return list(leaves(list(self.arrays.values())))
+
+    @cached_property
     def flat(self) -> list[Array]:
-        return list(leaves([*self.arrays.values(), self.cotangent if self.gradient else ()]))
+        return [*self.inputs, *leaves(self.cotangent if self.gradient else ())]
 
     @cached_property
     def signature(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance import causes
 from conformance.blemishes import is_extreme
-from conformance.calls import leaves, mapped
+from conformance.calls import mapped
 from conformance.cases import Sample
 from conformance.causes import Cause
 from conformance.declarations import Arguments
@@ -114,7 +114,7 @@ def _moderate(array: Array) -> Array:
 
 
 def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sample, Cause, str]]:
-    arrays = list(leaves(list(sample.call.arrays.values())))
+    arrays = sample.call.inputs
     if not all(array.flags.c_contiguous for array in arrays):
         yield subject, sample.relaid({}), causes.LAYOUT, "on a contiguous copy"
     if sample.threads > 1:

@@ -21,10 +21,6 @@ _SIGNATURE_ATTEMPTS = 10
 Change = Callable[[Sample], Sample | None]
 
 
-def _arrays(sample: Sample) -> list[Array]:
-    return list(leaves(list(sample.call.arrays.values())))
-
-
 def _rebuilt(
     sample: Sample, change: Callable[[Array], Array], params: dict[str, object] | None = None
 ) -> Sample | None:
@@ -62,18 +58,17 @@ def _without(name: str, sample: Sample) -> Sample | None:
 
 
 def _signature_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
-    if any(not array.flags.c_contiguous for array in _arrays(sample)):
+    if any(not array.flags.c_contiguous for array in sample.call.inputs):
         yield "layout", lambda sample: sample.relaid({})
     if sample.threads > 1:
         yield "threads", lambda sample: replace(sample, threads=1)
-    for extent in sorted({n for array in _arrays(sample) for n in array.shape if n > 1}, reverse=True):
+    for extent in sorted({n for array in sample.call.inputs for n in array.shape if n > 1}, reverse=True):
         for size in dict.fromkeys(size for size in (1, 2, extent // 16, extent // 2) if 0 < size < extent):
             if size > 1 or extent < 64:
                 yield (extent, size), partial(_cut, extent, slice(size))
         yield (extent, "end"), partial(_cut, extent, slice(extent // 2, None))
-    for name in sample.call.params:
-        if name == "keepdims":
-            yield name, partial(_without, name)
+    if "keepdims" in sample.call.params:
+        yield "keepdims", partial(_without, "keepdims")
 
 
 def _with_digits(digits: int, array: Array) -> Array:
@@ -92,7 +87,7 @@ def _periodic(period: int, array: Array) -> Array:
 
 
 def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
-    if max(array.size for array in _arrays(sample)) > 16:
+    if max(array.size for array in sample.call.inputs) > 16:
         for period in (1, 2, 7, 61, 509):  # a short period keeps a long witness short to write down
             yield (
                 period,

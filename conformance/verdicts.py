@@ -61,17 +61,10 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
         diagnosis = Diagnosis(answer, order_proof=True)
         excuse = diagnosis.excuse()
     if excuse:
-        rivals = (
-            filter(diagnosis.is_convincing, diagnosis.rivals())
-            if is_contestable(excuse, answer)
-            else iter(())
-        )
-        rival = next(rivals, None)
-        return (
-            verdict(rival.cause)
-            if rival
-            else verdict(excuse.cause, excuse.fit.conclusive, likely=is_contestable(excuse, answer))
-        )
+        contestable = is_contestable(excuse, answer)
+        if contestable and (rival := next(filter(diagnosis.is_convincing, diagnosis.rivals()), None)):
+            return verdict(rival.cause)
+        return verdict(excuse.cause, excuse.fit.conclusive, likely=contestable)
     if diagnosis.is_undecided:
         return verdict(causes.UNDECIDED, conclusive=False)
     guess = None
