@@ -1,6 +1,6 @@
 """Scalar operations that a formula may use, so that one formula serves every back end.
 
-On `Term`s they record an expression, which a back end prints as Numba or CUDA source. On plain
+On `Term`s they record an expression, which a back end prints as LLVM IR or CUDA. On plain
 numbers (floats and FLINT's `arf`, whose exponent is unbounded) they compute at once.
 
 A formula must not compare with <= or >= where NaN can occur: `arf` holds NaN equal to itself.
@@ -71,21 +71,20 @@ def assignments(results: Iterable[Scalar], names: dict[int, str]) -> Iterator[tu
     `names` holds the names of the given terms by `id`, and gains those of the rest.
     """
     seen: dict[tuple[str, ...], str] = {}
-
-    def visit(term: Scalar) -> Iterator[tuple[str, str, list[str]]]:
-        if not isinstance(term, Term) or id(term) in names:
-            return
-        for operand in term.operands:
-            yield from visit(operand)
+    pending = [*results][::-1]  # no recursion: a formula may be thousands of steps deep
+    while pending:
+        term = pending.pop()
+        if type(term) is not Term or id(term) in names:
+            continue
+        if missing := [each for each in term.operands if type(each) is Term and id(each) not in names]:
+            pending += [term, *missing[::-1]]
+            continue
         operands = [spelling(operand, names) for operand in term.operands]
         key = (term.operation, *operands)
         if key not in seen:
             seen[key] = f"t{len(names)}"
             yield seen[key], term.operation, operands
         names[id(term)] = seen[key]
-
-    for result in results:
-        yield from visit(result)
 
 
 def spelling(value: Scalar, names: dict[int, str]) -> str:
@@ -188,3 +187,9 @@ def binade(x: Scalar) -> Scalar:
 def exponent(x: Scalar) -> Scalar:
     """The base-2 logarithm of `binade(x)`, for x of at least 1."""
     return arf(int(binade(arf(x)).man_exp()[1]))
+
+
+@_recordable
+def powtwo(n: Scalar) -> Scalar:
+    """2**n, for a whole n from -1022 to 1023. Compiled, it is an arbitrary number for any other n."""
+    return arf((1, int(float(n))))

@@ -1,1 +1,1 @@
-"""The CPU back end: Numba-compiled primitives, run tile by tile."""
+"""The CPU back end: compiled primitives, run tile by tile."""

@@ -116,6 +116,7 @@ class _Encoder:
                 compiler.compute_address(
                     kernel,
                     running=running,
+                    lone=running and self.width == 1,
                     uniform=tuple(n for n, each in enumerate(operands) if each.uniform),
                 ),
                 place,

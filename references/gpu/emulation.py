@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.references.cpu.compiler import cache_folder
+from conformance.references.cpu.llvm import cache_folder
 from conformance.references.formats import Array
 from conformance.references.gpu.arrays import DeviceArray
 
