@@ -1,6 +1,7 @@
 """CuPy, with its own `cupyx.scipy` for what NumPy lacks."""
 
-from .binding import Binding, Call, Native, Unsupported
+from .binding import ML_DTYPES, Binding, Call, Native, Unsupported
+from .bindings import CUPY
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
@@ -9,7 +10,7 @@ from .switches import TF32, Switch
 
 _TO_GPU = """\
 def to_gpu(array):  # cp.asarray would close the gaps and turn negative strides around
-    reaches = [max(length - 1, 0) * step for length, step in zip(array.shape, array.strides)]
+    reaches = [(length - 1) * step if length else 0 for length, step in zip(array.shape, array.strides)]
     first = -sum(reach for reach in reaches if reach < 0)
     memory = np.zeros(sum(map(abs, reaches)) + array.itemsize, np.uint8)
     np.ndarray(array.shape, array.dtype, memory, first, array.strides)[...] = array
@@ -27,15 +28,14 @@ DIALECT = CuPyDialect("cp")
 def _normalize(call: Call) -> Binding:
     if not fits(call, ("axis", "ddof")):
         return normalize(DIALECT, call)
-    native = Native("cupyx.scipy.stats.zscore", imports="import cupyx.scipy.stats")
-    return native.bind(call, call.only("axis", "ddof"))
+    return Native("cupyx.scipy.stats.zscore").bind(call, call.only("axis", "ddof"))
 
 
 class CuPy(Adapter):
     packages = ("cupy", "numpy")
     imports = "import os\nimport cupy as cp\nimport numpy as np"
     namespace = "cp"
-    bindings = composed(DIALECT) | {"normalize": _normalize}
+    bindings = composed(DIALECT) | CUPY | {"normalize": _normalize}
     devices = ("cuda",)
     forget = "cp.get_default_memory_pool().free_all_blocks()"
     touch_gpu = "cp.asnumpy(cp.asarray(np.ones(1)) + 1)"  # a kernel, so that a missing NVRTC shows too
@@ -54,8 +54,8 @@ class CuPy(Adapter):
     )
 
     def bind(self, call: Call) -> Binding:
-        if "bfloat16" in call.dtypes:
-            raise Unsupported("the adapter passes no bfloat16 to cupy")
+        if foreign := call.dtypes & set(ML_DTYPES):
+            raise Unsupported(f"the adapter passes no {min(foreign)} to cupy")
         return super().bind(call)
 
     def helpers(self, call: Call) -> str:

@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from .binding import Binding, Call, Native
+from .bindings import JAX
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
@@ -32,9 +33,10 @@ class Jax(Adapter):
     packages = ("jax", "jaxlib", "numpy")
     imports = "import jax\nimport jax.numpy as jnp\nimport numpy as np"
     namespace = "jnp"
-    bindings = composed(DIALECT) | {"normalize": _normalize}
+    bindings = composed(DIALECT) | JAX | {"normalize": _normalize}
     modes = ("eager", "jit")
     devices = ("cpu", "cuda")
+    refusals = r"^TypePromotionError|Differentiation rule for '\w+' not implemented"
     forget = "jax.clear_caches()"
     environments = MappingProxyType(
         {

@@ -1,6 +1,7 @@
 """NumPy, with SciPy for what NumPy lacks."""
 
-from .binding import Binding, Call, Native, Unsupported
+from .binding import ML_DTYPES, Binding, Call, Native, Unsupported
+from .bindings import NUMPY
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
@@ -12,18 +13,18 @@ DIALECT = Dialect("np")
 def _normalize(call: Call) -> Binding:
     if not fits(call, ("axis", "ddof")):
         return normalize(DIALECT, call)
-    return Native("scipy.stats.zscore", imports="import scipy.stats").bind(call, call.only("axis", "ddof"))
+    return Native("scipy.stats.zscore").bind(call, call.only("axis", "ddof"))
 
 
 class NumPy(Adapter):
     packages = ("numpy", "scipy")
     imports = "import numpy as np"
     namespace = "np"
-    bindings = composed(DIALECT) | {"normalize": _normalize}
+    bindings = composed(DIALECT) | NUMPY | {"normalize": _normalize}
 
     def bind(self, call: Call) -> Binding:
-        if "bfloat16" in call.dtypes:
-            raise Unsupported("numpy has no bfloat16")
+        if call.operator != "cast" and (foreign := call.dtypes & set(ML_DTYPES)):
+            raise Unsupported(f"numpy has no {min(foreign)}")
         return super().bind(call)
 
 

@@ -1,10 +1,11 @@
 """PyTorch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
-from .binding import Binder, Binding, Call, Native, Unsupported, literal, parts, resolve_axes, tuple_of
+from .binding import ML_DTYPES, Binding, Call, Native, literal, parts, resolve_axes, tuple_of
+from .bindings import TORCH
+from .bindings.axes import TORCH_NAMES
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
@@ -12,8 +13,11 @@ from .program import Adapter, Steps, convert_each, lines
 from .ratios import average, cosine_similarity
 from .switches import TF32, attribute
 
-RENAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction"}
-FUNCTIONAL = "import torch.nn.functional as F"
+_REFUSALS = (
+    r"not implemented for '\w+'",
+    r"derivative for .* is not implemented",
+    r"Promotion for .* is not supported",
+)
 
 _TO_GPU = """\
 def to_gpu(tensor):  # .cuda() alone would close the gaps between elements
@@ -56,37 +60,12 @@ class TorchDialect(Dialect):
 DIALECT = TorchDialect("torch")
 
 
-def _needs_dim_for_keepdim(native: Native) -> Binder:
-    return lambda call: native.bind(call, {"axis": None, **call.params} if call.params else {})
-
-
-def _flattens(native: Native, default_axis: int | None) -> Binder:
-    """For functions whose `dim` cannot be None."""
-
-    def bind(call: Call) -> Binding:
-        if call.params.get("axis", default_axis) is not None:
-            return native(call)
-        return replace(native.bind(call, {**call.params, "axis": 0}, ["x.flatten()"]), composed=True)
-
-    return bind
-
-
-def _round(call: Call) -> Binding:
-    if "decimals" in call.params and not call.array().is_float:
-        raise Unsupported(f"torch.round takes no decimals for {call.array().dtype}")
-    return Native("torch.round")(call)
-
-
-def _matmul(call: Call) -> Binding:
-    return Native("torch.matmul", floats_only=call.device == "cuda")(call)
-
-
 def _cosine_similarity(call: Call) -> Binding:
     dim = call.params.get("axis", 1)  # the function's own default
     if dim is None or isinstance(dim, tuple):
         return cosine_similarity(DIALECT, call)
     suffix = f".unsqueeze({dim})" if call.params.get("keepdims") else ""
-    native = Native("F.cosine_similarity", RENAMES, floats_only=True, suffix=suffix, imports=FUNCTIONAL)
+    native = Native("F.cosine_similarity", TORCH_NAMES, floats_only=True, suffix=suffix)
     return native.bind(call, call.only("axis", "eps"))
 
 
@@ -95,7 +74,7 @@ def _normalize(call: Call) -> Binding:
         shape = call.array().shape
         axes = resolve_axes(call.params.get("axis"), len(shape))
         if axes and min(axes) == len(shape) - len(axes):
-            native = Native("F.layer_norm", imports=FUNCTIONAL)
+            native = Native("F.layer_norm")
             return native.bind(call, call.only("eps"), ["x", literal(shape[min(axes) :])])
     return normalize(DIALECT, call)
 
@@ -104,20 +83,17 @@ class Torch(Adapter):
     packages = ("torch", "numpy")
     imports = "import numpy as np\nimport torch"
     namespace = "torch"
-    renames = RENAMES
-    bindings = composed(DIALECT) | {
-        "average": partial(average, DIALECT),
-        "cosine_similarity": _cosine_similarity,
-        "cumsum": _flattens(Native("torch.cumsum", RENAMES), default_axis=None),
-        "matmul": _matmul,
-        "mean": _needs_dim_for_keepdim(Native("torch.mean", RENAMES, floats_only=True)),
-        "normalize": _normalize,
-        "round": _round,
-        "sort": _flattens(Native("torch.sort", RENAMES, suffix=".values"), default_axis=-1),
-        "std": Native("torch.std", RENAMES, floats_only=True),
-        "sum": _needs_dim_for_keepdim(Native("torch.sum", RENAMES)),
-        "var": Native("torch.var", RENAMES, floats_only=True),
-    }
+    renames = TORCH_NAMES
+    bindings = (
+        composed(DIALECT)
+        | TORCH
+        | {
+            "average": partial(average, DIALECT),
+            "cosine_similarity": _cosine_similarity,
+            "normalize": _normalize,
+        }
+    )
+    refusals = "|".join(_REFUSALS)
     devices = ("cpu", "cuda")
     forget = "torch.cuda.empty_cache()"
     touch_gpu = '(torch.ones(1, device="cuda") + 1).item()'
@@ -130,13 +106,14 @@ class Torch(Adapter):
         return _TO_GPU if call.device == "cuda" else ""
 
     def load(self, call: Call, name: str) -> str:
-        bfloat16 = any(part.dtype == "bfloat16" for part in parts(call.arguments[name]))
+        foreign = next((part.dtype for part in parts(call.arguments[name]) if part.dtype in ML_DTYPES), None)
 
         def convert(array: str) -> str:
             if name in call.backwards:  # tensors have no negative strides
                 array = f"({array}.copy('K') if any(step < 0 for step in {array}.strides) else {array})"
-            tensor = f"torch.from_numpy({array}{'.view(np.int16)' if bfloat16 else ''})"
-            tensor += ".view(torch.bfloat16)" if bfloat16 else ""
+            tensor = f"torch.from_numpy({array})"
+            if foreign:
+                tensor = f"torch.from_numpy({array}.view(np.{ML_DTYPES[foreign]})).view(torch.{foreign})"
             tensor = f"to_gpu({tensor})" if call.device == "cuda" else tensor
             return f"{tensor}.requires_grad_()" if name in call.wrt else tensor
 
@@ -144,26 +121,29 @@ class Torch(Adapter):
 
     def store(self, call: Call, value: str) -> str:
         value += ".cpu()" if call.device == "cuda" else ""
-        if "bfloat16" not in call.dtypes:
-            return f"{value}.numpy()"
-        bits = f"{value}.view(torch.int16).numpy().view(ml_dtypes.bfloat16)"
-        return f"{bits} if {value}.dtype == torch.bfloat16 else {value}.numpy()"
+        stored = f"{value}.numpy()"
+        for dtype in sorted(call.dtypes & set(ML_DTYPES)):
+            bits = f"{value}.view(torch.{ML_DTYPES[dtype]}).numpy().view(ml_dtypes.{dtype})"
+            stored = f"{bits} if {value}.dtype == torch.{dtype} else {stored}"
+        return stored
 
     def gradient(self, call: Call) -> Steps:
         leaves = [f"{name}_leaf = {self.load(call, name)}" for name in call.wrt]
         arguments = (f"{name}_leaf" if name in call.wrt else self.load(call, name) for name in call.operands)
-        out, cotangent = f"f({', '.join(arguments)})", self.load(call, "cotangent")
+        cotangent = self.load(call, "cotangent")
         if call.container:
-            pairs = f"pairs = [pair for pair in zip({out}, {cotangent}) if pair[0].requires_grad]"
-            backward = lines(pairs, "torch.autograd.backward(*zip(*pairs))")
+            pairs = f"pairs = [pair for pair in zip(out, {cotangent}) if pair[0].requires_grad]"
+            backward = lines(pairs, "if pairs:\n    torch.autograd.backward(*zip(*pairs))")
         else:
-            backward = f"{out}.backward({cotangent})"
+            backward = f"if out.requires_grad:\n    out.backward({cotangent})"
         gradients = [
-            convert_each(lambda leaf: self.store(call, f"{leaf}.grad"), f"{name}_leaf", call.holder(name))
+            convert_each(lambda leaf: self.store(call, f"grad({leaf})"), f"{name}_leaf", call.holder(name))
             for name in call.wrt
         ]
         return Steps(
-            lines(*leaves, backward, f"got = {tuple_of(gradients)}"), probe=f"f({self.loaded(call)})"
+            lines(*leaves, f"out = f({', '.join(arguments)})", backward, f"got = {tuple_of(gradients)}"),
+            definitions="grad = lambda leaf: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad",
+            probe=f"f({self.loaded(call)})",
         )
 
 

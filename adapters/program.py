@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
-from .binding import Binder, Binding, Call, Native, Unsupported, parts
+from .binding import ML_DTYPES, Binder, Binding, Call, Native, Unsupported, parts
 from .switches import Switch
 
 
@@ -15,6 +15,7 @@ class Program(NamedTuple):
     arguments: str  # the names of those arrays
     probe: str  # for gradients, an expression with the forward output's shapes and dtypes
     function: str  # as in the binding
+    refusals: str = ""  # as in the adapter
 
     @property
     def script(self) -> tuple[str, str]:
@@ -55,6 +56,7 @@ class Adapter:
     environments: ClassVar[Mapping[str, Mapping[str, str]]] = {}  # a worker's variables, by device
     touch_gpu: ClassVar[str] = ""  # source that raises unless the library can work on the GPU
     switches: ClassVar[tuple[Switch, ...]] = ()
+    refusals: ClassVar[str] = ""  # a pattern for its errors that say it lacks a dtype or a gradient
 
     def bind(self, call: Call) -> Binding:
         """Raises Unsupported for what the library does not have."""
@@ -66,7 +68,7 @@ class Adapter:
     def program(self, call: Call, binding: Binding) -> Program:
         steps = self.gradient(call) if call.wrt else self.forward(call)
         arrays = ", ".join(call.operands)
-        formats = "import ml_dtypes" if "bfloat16" in call.dtypes else ""
+        formats = "import ml_dtypes" if call.dtypes & set(ML_DTYPES) else ""
         return Program(
             imports=lines(formats, self.imports, binding.imports),
             settings=self.settings(call),
@@ -77,6 +79,7 @@ class Adapter:
             arguments=", ".join(call.arguments),
             probe=steps.probe,
             function=binding.function,
+            refusals=self.refusals,
         )
 
     def settings(self, call: Call) -> str:

@@ -80,6 +80,7 @@ class Compiled:
         body = textwrap.indent(program.body, "    ")
         exec(f"def _run({arguments}):\n{body}\n    return got", self.namespace)
         self._run = self.namespace["_run"]
+        self._refusals = program.refusals
         self._probe = eval(f"lambda {arguments}: {program.probe}", self.namespace) if program.probe else None
 
     def _has(self, function: str) -> bool:
@@ -90,6 +91,14 @@ class Compiled:
         return found is not None
 
     def __call__(self, values: dict[str, Any]) -> Any:
+        try:
+            return self._call(values)
+        except Exception as error:
+            if self._refusals and re.search(self._refusals, one_line(error)):
+                raise Unsupported(one_line(error).partition(": ")[2]) from None
+            raise
+
+    def _call(self, values: dict[str, Any]) -> Any:
         if self._probe:
             output, cotangent = _outline(self._probe(**values)), _outline(values["cotangent"])
             if output != cotangent:

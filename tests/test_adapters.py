@@ -278,7 +278,7 @@ def test_native_calls_keep_the_library_s_defaults(run, target, operator, params,
 
 @pytest.mark.parametrize(
     ("operator", "params"),
-    [("cumsum", {}), ("average", {}), ("normalize", {"axis": 0}), ("slice", {"end": 1})],
+    [("average", {}), ("normalize", {"axis": 0}), ("slice", {"end": 1})],
 )
 def test_glue_is_marked(run, operator, params):
     assert run("torch", operator, params, x=X).composed
@@ -288,7 +288,8 @@ def test_glue_is_marked(run, operator, params):
     ("target", "operator", "params", "x", "reason"),
     [
         ("numpy", "sum", {}, X.astype(BF16), "numpy has no bfloat16"),
-        ("numpy", "softmax", {}, X, "np.softmax does not exist"),
+        ("numpy", "gelu", {}, X, "numpy has no gelu"),
+        ("numpy", "swish", {}, X, "np.swish does not exist"),
         ("torch", "var", {}, ROW, "torch.var takes no int16"),
         ("torch", "round", {"decimals": -1}, ROW, "torch.round takes no decimals for int16"),
         ("jax:jit", "slice", {"end": 5}, ROW, "policy 'error' refuses the window [0, 5) on length 4"),
