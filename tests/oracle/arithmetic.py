@@ -79,7 +79,9 @@ elementwise(on_integers=integer_power, **PROMOTING)(functions.power)
 def hypot(x, y):
     sizes = [abs(x.fixed), abs(y.fixed)]
     scale = real(math.inf) if math.inf in sizes else largest(sizes)
-    result = scale if scale.is_special else scale * functions.sqrt(sum(v / scale * (v / scale) for v in sizes))
+    result = (
+        scale if scale.is_special else scale * functions.sqrt(sum(v / scale * (v / scale) for v in sizes))
+    )
     return with_slopes(result, (x, lambda: x / result), (y, lambda: y / result))
 
 

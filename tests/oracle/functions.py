@@ -146,7 +146,9 @@ exp2 = function(lambda x: 2**x, lambda x, y: y * log(2), (0, 1, INF), 2 * EXP_RE
 expm1 = function(mpmath.expm1, lambda x, y: exp(x), (-1, ODD, INF), EXP_REACH)
 log, log2, log10 = _logarithm(None), _logarithm(2), _logarithm(10)
 log1p = function(mpmath.log1p, lambda x, y: 1 / (1 + x), (NAN, ODD, INF))
-cbrt = function(lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)), lambda x, y: 1 / (3 * y * y), (-INF, ODD, INF))
+cbrt = function(
+    lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)), lambda x, y: 1 / (3 * y * y), (-INF, ODD, INF)
+)
 sin = function(mpmath.sin, lambda x, y: cos(x), (NAN, ODD, NAN))
 cos = function(mpmath.cos, lambda x, y: -sin(x), (NAN, 1, NAN))
 tan = function(mpmath.tan, lambda x, y: 1 + y * y, (NAN, ODD, NAN))

@@ -21,7 +21,9 @@ def resampled(x, size, taps):
         if length < 1 or not x.shape[axis]:
             raise ValueError("An empty axis cannot be resized, or result.")
         lines = [
-            reduced(lambda row, own=own: weighted((w, row[j]) for j, w in own.items()), x, axis, keepdims=True)
+            reduced(
+                lambda row, own=own: weighted((w, row[j]) for j, w in own.items()), x, axis, keepdims=True
+            )
             for own in (taps(i, x.shape[axis], length) for i in range(length))
         ]
         x = np.concatenate(lines, axis)
@@ -64,7 +66,9 @@ def avg_pool2d(x, kernel_size, stride=None, padding=0, ceil_mode=False, count_in
     out = np.empty((*x.shape[:-2], len(down), len(across)), object)
     for *outer, i, j in np.ndindex(out.shape):
         window = x[*outer, down[i][0], across[j][0]]
-        out[*outer, i, j] = total(window.flat) / (down[i][1] * across[j][1] if count_include_pad else window.size)
+        out[*outer, i, j] = total(window.flat) / (
+            down[i][1] * across[j][1] if count_include_pad else window.size
+        )
     return out
 
 

@@ -81,7 +81,10 @@ def instance_norm(x, weight=None, bias=None, eps=1e-5):
 
 
 def batch_norm_dtypes(arguments):
-    return (of(inexact, *AFFINE)(arguments), *(of(inexact, n)(arguments) for n in ("running_mean", "running_var")))
+    return (
+        of(inexact, *AFFINE)(arguments),
+        *(of(inexact, n)(arguments) for n in ("running_mean", "running_var")),
+    )
 
 
 @formula(gradients=AFFINE, dtype=batch_norm_dtypes)
@@ -99,7 +102,11 @@ def batch_norm(x, weight=None, bias=None, running_mean=None, running_var=None, t
     if running_mean is None:
         return y
     mean, variance = reduced(rows.mean, x, others), reduced(lambda row: rows.variance(row, 1), x, others)
-    return y, (1 - momentum) * running_mean + momentum * mean, (1 - momentum) * running_var + momentum * variance
+    return (
+        y,
+        (1 - momentum) * running_mean + momentum * mean,
+        (1 - momentum) * running_var + momentum * variance,
+    )
 
 
 @formula(gradients=("x", "y"))
@@ -131,7 +138,9 @@ def conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     out = np.empty((len(x), filters, *windows.shape[2:4]), object)
     for sample, channel, i, j in np.ndindex(out.shape):
         start = channel // (filters // groups) * depth
-        out[sample, channel, i, j] = total((windows[sample, start : start + depth, i, j] * weight[channel]).flat)
+        out[sample, channel, i, j] = total(
+            (windows[sample, start : start + depth, i, j] * weight[channel]).flat
+        )
     return affine(out, 1, None, bias)
 
 

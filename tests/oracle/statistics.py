@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 from functools import partial, reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from operator import mul
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from oracle import rows
 from oracle.formulas import INT64, each_of, formula, inexact, objects, of, promoted, widened
 from oracle.functions import logaddexp, sqrt
-from oracle.real import NAN, picked, real, total, undefined
+from oracle.real import picked, real, total, undefined
 from oracle.rows import along, largest, or_nan, reduced, smallest
 
 KEPT, WIDENED = of(promoted, "x"), of(widened, "x")
