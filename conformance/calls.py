@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
+from conformance.adapters.binding import literal
 from conformance.adapters.interop import gpu_index, to_cupy, to_numpy
 from conformance.declarations import Operator
 from conformance.errors import UsageError, unknown_name
@@ -21,6 +22,9 @@ from conformance.references.gpu.arrays import DeviceArray
 from conformance.references.gpu.devices import device_named
 
 Nested = Any  # an array, or tuples and lists of them
+
+_MASKS = ("where", "mask")
+_MAY_BE_INFINITE = ("fill", "ord", "p", "min_val", "max_val")
 
 
 def leaves(nested: Nested) -> Iterator[Any]:
@@ -81,10 +85,19 @@ class Call:
     def size(self) -> int:
         return sum(array.size for array in self.flat)
 
+    @property
+    def dtype(self) -> DType:
+        """The first array's, or else the one that is asked for."""
+        return self.inputs[0].dtype if self.inputs else DTYPES[self.params.get("dtype") or "float64"]
+
+    @property
+    def words(self) -> list[str]:
+        """The arguments as source, with each array under its name."""
+        spelt = {name: name for name in self.arrays} | {k: literal(v) for k, v in self.params.items()}
+        return [*map(spelt.pop, self.operator.inputs), *(f"{name}={text}" for name, text in spelt.items())]
+
     def __str__(self) -> str:
-        words = [name if name in self.operator.inputs else f"{name}={name}" for name in self.arrays]
-        words += [f"{name}={value!r}" for name, value in self.params.items()]
-        return f"{'gradient of ' * self.gradient}{self.operator.name}({', '.join(words)})"
+        return f"{'gradient of ' * self.gradient}{self.operator.name}({', '.join(self.words)})"
 
 
 def dtype_named(given: Any) -> DType:
@@ -126,7 +139,7 @@ def as_array(name: str, value: Any, device: str = "cpu") -> Array:
         raise UsageError(f"{name} is not an array: {error}") from None
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
-    if array.dtype not in FORMATS and array.dtype.kind not in "iu":
+    if array.dtype not in FORMATS and array.dtype.kind not in "iub":
         raise UsageError(
             f"{name} has dtype {array.dtype}. The dtypes that can be judged are {', '.join(DTYPES)}."
         )
@@ -150,17 +163,13 @@ def parse_call(
             f"{operator.name} takes {' and '.join(operator.inputs)} by position and the rest by name, "
             f"but got {len(inputs)} by position."
         )
-    given = dict(zip(operator.inputs, inputs, strict=True))
-    params = {}
-    for name, value in keywords.items():
-        if name not in operator.parameters:
-            raise unknown_name(f"parameter of {operator.name}", name, operator.parameters)
-        scalar_allowed = "Statistic" in operator.parameters[name].annotation
-        if (
-            name in operator.tensors
-            and value is not None
-            and not (scalar_allowed and isinstance(value, numbers.Real))
-        ):
+    for name in keywords.keys() - operator.parameters.keys():
+        raise unknown_name(f"parameter of {operator.name}", name, operator.parameters)
+    given, params = {}, {}
+    for name, value in (*zip(operator.inputs, inputs, strict=True), *keywords.items()):
+        if name in operator.scalars and type(value) in (int, float):
+            params[name] = value
+        elif name in operator.inputs or (name in operator.tensors and value is not None):
             given[name] = value
         else:
             params[name] = _parameter(operator, name, value)
@@ -181,6 +190,11 @@ def parse_call(
         else:
             cotangent = as_array("cotangent", cotangent, device)
     call = Call(operator, arrays, params, cotangent)
+    for name, value in arrays.items():
+        if name not in _MASKS and any(each.dtype.kind == "b" for each in leaves(value)):
+            raise UsageError(f"{name} has dtype bool, which only a mask may have. Convert it to uint8.")
+    if call.gradient and not operator.differentiable:
+        raise UsageError(f"{operator.name} has no gradient.")
     if call.gradient and not call.wrt:
         raise UsageError(f"{operator.name} has no gradient here, because its inputs are integers.")
     return call
@@ -188,9 +202,8 @@ def parse_call(
 
 def _parameter(operator: Operator, name: str, value: Any) -> Any:
     """Plain Python values, checked against the definition's annotation."""
-    parameter = operator.parameters[name]
-    annotation = parameter.annotation
-    if value is None and (parameter.default is None or "None" in annotation or annotation == "Axes"):
+    kinds = operator.kinds[name]
+    if value is None and NoneType in kinds:
         return None
     if name == "dtype":
         return dtype_named(value).name
@@ -199,12 +212,12 @@ def _parameter(operator: Operator, name: str, value: Any) -> Any:
             raise unknown_name(f"choice of {name}", str(value), operator.choices[name])
         return value
     value = value.tolist() if hasattr(value, "tolist") else value
-    several = isinstance(value, tuple | list | range) and annotation in ("Axes", "PerAxis")
-    whole = annotation in ("Axes", "bool") or annotation.startswith("int")
+    several = isinstance(value, tuple | list | range) and tuple in kinds
+    whole = float not in kinds
     for each in value if several else [value]:
         if not isinstance(each, int if whole else int | float) or not (
-            abs(each) < math.inf or name == "fill"
+            abs(each) < math.inf or name in _MAY_BE_INFINITE
         ):
-            wanted = "True or False" if annotation == "bool" else "an integer" if whole else "a finite number"
+            wanted = "True or False" if kinds == {bool} else "an integer" if whole else "a finite number"
             raise UsageError(f"{name} must be {wanted}, not {each!r}.")
     return tuple(value) if several else value

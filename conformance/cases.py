@@ -65,6 +65,7 @@ class Case:
                 list(map(tuple, each["shapes"])) if each["ragged"] else tuple(each["shapes"]),
                 each["role"],
                 Layout(*tuples(each["layout"])),
+                each["dtype"],
             )
             for name, each in fields["operands"].items()
         }
@@ -76,11 +77,12 @@ class Case:
         operator, dtype = operator_named(self.operator), DTYPES[self.dtype]
         layouts = {name: operand.layout for name, operand in self.operands.items()}
         for turn, recipe in enumerate(self.recipes):
-            source = Source((self.seed, turn), dtype, RECIPES[recipe])
-            arrays = {}
-            for name, (shapes, role, layout) in self.operands.items():
+            source = Source((self.seed, turn), dtype, RECIPES[recipe], self.params)
+            arrays = source.arrays
+            for name, (shapes, role, layout, other) in self.operands.items():
+                own = source.in_dtype(DTYPES[other]) if other else source
                 filled = [
-                    layout.apply(ROLES[role](source, shape))
+                    layout.apply(ROLES[role](own, shape))
                     for shape in (shapes if isinstance(shapes, list) else [shapes])
                 ]
                 arrays[name] = filled if isinstance(shapes, list) else filled[0]

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from conformance.causes import Cause
 from conformance.references.ball import Ball
-from conformance.references.formats import FORMATS, Array, DType, promote
+from conformance.references.formats import WORKING_FORMATS, Array, DType, promote
 from conformance.signatures import Draw, Signature
 
 # Arrays (as `Ball`s while tracing) and parameters by name. What the caller left out is absent.
 Arguments = Mapping[str, Any]
 Differentiate = Callable[[Callable[..., Any], Arguments, Sequence[Ball], tuple[str, ...]], Any]
 
-FLOATS = tuple(dtype.name for dtype in FORMATS)
+FLOATS = tuple(dtype.name for dtype in WORKING_FORMATS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +67,29 @@ def same_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
     return promote(*dtypes)
 
 
+def _atoms(hint: Any) -> Iterator[Any]:
+    yield get_origin(hint) or hint
+    for each in get_args(hint):
+        yield from _atoms(each) if isinstance(each, Hashable) else ()
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     definition: Callable[..., Any]
     cases: Callable[[Draw], Signature]
     integers: tuple[str, ...] = ()  # the integer dtypes that cases use
-    dtype: Callable[[Sequence[DType], Arguments], DType] = same_dtype
+    # From the dtypes of the `typed` arrays to the result's, or to one for each output.
+    dtype: Callable[[Sequence[DType], Arguments], DType | tuple[DType, ...]] = same_dtype
     variants: Sequence[Variant] = ()
     invariants: Sequence[Invariant] = ()
     questions: Sequence[Question] = ()
     tensors: tuple[str, ...] = ()  # keyword parameters that may be arrays
+    scalars: tuple[str, ...] = ()  # inputs and tensors that may be Python numbers, which count as parameters
     differentiable: tuple[str, ...] = ("x",)
+    typed: tuple[str, ...] = ()  # by default the differentiable ones, or else all inputs
+    elementwise: bool = False  # each result comes from one element of each array, after broadcasting
+    recipes: tuple[str, ...] = ()  # its own hard values, beside those that every operator gets
+    shares: Mapping[str, float] = field(default_factory=dict)  # of a profile's signatures, by size; else 1
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     ragged: bool = False  # an input may be a list of samples
     signed_zeros: bool = False  # the sign of a zero result is defined
@@ -98,6 +110,11 @@ class Operator:
     def inputs(self) -> tuple[str, ...]:
         every = inspect.signature(self.definition).parameters.values()
         return tuple(each.name for each in every if each.kind is not each.KEYWORD_ONLY)
+
+    @cached_property
+    def kinds(self) -> dict[str, set[Any]]:
+        """The plain types in each parameter's annotation."""
+        return {name: set(_atoms(hint)) for name, hint in get_type_hints(self.definition).items()}
 
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:

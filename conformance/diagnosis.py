@@ -20,7 +20,7 @@ from conformance.graphs import Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Scan, Sum, walk
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, WORKING_FORMATS, Format
 from conformance.reports.model import PASSING
 
 # A variant displaces an honest explanation only if chance would fit it so well this rarely.
@@ -61,7 +61,9 @@ _NARROW = (causes.NARROW_INTERMEDIATES, causes.NARROW_RANGE, causes.NARROW_ACCUM
 
 def storage_format(answer: Answer) -> Format | None:
     """The arrays' format, if it is narrower than the one that an honest implementation works in."""
-    formats = (FORMATS.get(array.dtype) for array in (*answer.call.flat, *answer.got) if array is not None)
+    formats = (
+        WORKING_FORMATS.get(array.dtype) for array in (*answer.call.flat, *answer.got) if array is not None
+    )
     return next((each for each in formats if each and each.precision < FLOAT32.precision), None)
 
 
@@ -277,7 +279,7 @@ class Diagnosis:
     def _in_other_formats(self) -> Iterator[Arithmetic]:
         """Floating-point formats with fewer digits than the arrays have, the widest first."""
         own = storage_format(self.answer) or self.tight.steps
-        for narrow in FORMATS.values():
+        for narrow in WORKING_FORMATS.values():
             if narrow.precision < own.precision if own else narrow.precision >= FLOAT32.precision:
                 yield replace(self.tight, steps=narrow, sums=narrow, any_order=True, limits="range")
 

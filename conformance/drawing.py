@@ -25,14 +25,14 @@ from conformance.declarations import FLOATS, Operator
 from conformance.profiles import SIZES, Profile
 from conformance.recipes import RECIPES
 from conformance.references.ball import Shape
-from conformance.signatures import Draw, Signature
+from conformance.signatures import OWN_DTYPE, Draw, Operand, Signature
 
 T = TypeVar("T")
 
 _RECIPES_PER_CASE = {"long": 8, "strided": 8, "huge": 3}
 _ARB_ELEMENTS = 200  # float64 cases beyond this size leave out extreme values, for the sake of time
-_REPEATS = 2  # a small signature costs far more to draw, plan and compile than to fill again
 _OVERSAMPLING = 2
+_LEAST_POOL = 12
 
 
 @cache
@@ -90,7 +90,9 @@ def _traits(signature: Signature) -> set[Any]:
     traits |= {f"no {name}" for name in ("axis", "ddof", "eps") if name not in signature.params}
     shapes = list(_shapes(signature))
     traits.add(f"{list(signature.operands)} in {len(shapes)} shapes, {len(set(shapes))} distinct")
-    shape, layout = shapes[0], next(iter(signature.operands.values())).layout
+    traits |= {f"{name} in {each.dtype}" for name, each in signature.operands.items() if each.dtype}
+    traits |= {f"{name} as {each.role}" for name, each in signature.operands.items()}
+    shape, layout = shapes[0] if shapes else (), next(iter(signature.operands.values()), Operand(())).layout
     walked = [axis for axis in layout.order or range(len(shape)) if shape[axis] > 1]
     is_inner = bool(walked) and shape[walked[-1]] == max(shape)
     traits |= {
@@ -133,45 +135,59 @@ def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signa
     return chosen
 
 
-def _recipes(dtype: str, size: str, signature: Signature, turn: int) -> tuple[str, ...]:
-    elements = sum(map(math.prod, _shapes(signature)))
+def _recipes(operator: Operator, dtype: str, size: str, signature: Signature, turn: int) -> tuple[str, ...]:
+    elements, kind = sum(map(math.prod, _shapes(signature))), "f" if dtype in FLOATS else "i"
+    common = [name for name, each in RECIPES.items() if kind in each.kinds and "+" not in each.kinds]
+    own = [name for name in operator.recipes if kind in (RECIPES[name].kinds or "f")]
     names = [
         name
-        for name, recipe in RECIPES.items()
-        if ("f" if dtype in FLOATS else "i") in recipe.kinds
-        and not (recipe.extreme and dtype == "float64" and elements > _ARB_ELEMENTS)
+        for name in common + own
+        if not (RECIPES[name].extreme and dtype == "float64" and elements > _ARB_ELEMENTS)
     ]
     if not elements:
         return (names[0],)
     if size not in _RECIPES_PER_CASE:
-        return *names, *[name for name in names if not RECIPES[name].extreme] * _REPEATS
+        # A small signature costs far more to draw, plan and compile than to fill again.
+        again = own if operator.elementwise else [name for name in names if not RECIPES[name].extreme]
+        return *names, *again
     # Long sums drift most on constant data. The other recipes take turns.
-    names.remove("constant")
+    rest = [name for name in names if name != "constant" and name not in own]
     more = _RECIPES_PER_CASE[size] - 1
-    turns = dict.fromkeys(names[(turn * more + step) % len(names)] for step in range(more))
-    return "constant", *turns, *["fraction"] * (dtype in FLOATS)
+    turns = dict.fromkeys(rest[(turn * more + step) % len(rest)] for step in range(more))
+    return "constant", *turns, *(name for name in own if name in names), *["fraction"] * (dtype in FLOATS)
+
+
+def _counts(each: float, dtypes: tuple[str, ...], first: int) -> dict[str, int]:
+    """Whole numbers with at least this mean. The dtypes that get one more start at `first`."""
+    total = math.ceil(each * len(dtypes))
+    return {
+        dtype: (total + (first - place) % len(dtypes)) // len(dtypes) for place, dtype in enumerate(dtypes)
+    }
 
 
 def draw_cases(operator: Operator, profile: Profile, seed: int) -> Iterator[Case]:
     """The cases of every dtype and direction. Selecting among them does not change them."""
     for dtypes, gradient in ((FLOATS, False), (FLOATS, True), (operator.integers, False)):
         for size in SIZES:
-            count = getattr(profile, size)
-            count = count if dtypes is FLOATS else -(-count // 2)
-            if not count or not dtypes:
+            each = getattr(profile, size) * operator.shares.get(size, 1) * (1 if dtypes is FLOATS else 0.5)
+            if not each or not dtypes or (gradient and not operator.differentiable):
                 continue
             stream = zlib.crc32(f"{seed} {operator.name} {dtypes} {gradient} {size}".encode())
+            counts = _counts(each, dtypes, stream)
             strategy = signatures(operator, size, profile, integer=dtypes is not FLOATS, gradient=gradient)
-            pool = _examples(strategy, max(count * len(dtypes) * _OVERSAMPLING, 24), stream)
+            drawn = _examples(strategy, max(sum(counts.values()) * _OVERSAMPLING, _LEAST_POOL), stream)
+            pool: list[Signature] = []
             used: Counter[Any] = Counter()
-            for dtype in dtypes:
-                for turn, signature in enumerate(
-                    _varied(pool, count, used) or _varied(_examples(strategy, 24, stream), count, used)
-                ):
+            for dtype, count in counts.items():
+                pool = pool if len(pool) >= count else drawn.copy()
+                for turn, signature in enumerate(_varied(pool, count, used)):
                     own = zlib.crc32(f"{stream} {dtype} {turn}".encode())
-                    recipes = _recipes(dtype, size, signature, stream + turn)
+                    recipes = _recipes(operator, dtype, size, signature, stream + turn)
                     threads = 1 + own % 2 if size in _RECIPES_PER_CASE else 1
-                    yield Case(operator.name, dtype, gradient, *signature, recipes, own, threads)
+                    params = {name: dtype if v == OWN_DTYPE else v for name, v in signature.params.items()}
+                    yield Case(
+                        operator.name, dtype, gradient, signature.operands, params, recipes, own, threads
+                    )
 
 
 if __name__ == "__main__":

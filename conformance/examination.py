@@ -88,7 +88,7 @@ def _examine_one(
         gravest = [each for each in native if each.grade not in PASSING] or native
         shown = shrunk(inquiries[gravest[0].trial.outcome.composed], gravest)
         findings.append(
-            finding(subject, peers, shown, count=len(group), cases=len(ran), worst=max(map(harm, gravest)))
+            finding(subject, peers, shown, coverage, count=len(group), worst=max(map(harm, gravest)))
         )
     return coverage, findings
 

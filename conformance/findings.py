@@ -14,7 +14,7 @@ from conformance.descriptions import Difference, array_text, difference, kinds_t
 from conformance.fits import Answer
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
-from conformance.reports.model import Finding, Witness
+from conformance.reports.model import Coverage, Finding, Witness
 from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
 from conformance.trials import Subject, Trial
@@ -50,7 +50,7 @@ def harm(assessment: Assessment) -> float:
     trial = assessment.trial
     weight = _GRADE_WEIGHTS[assessment.grade] * (1 if assessment.conclusive else _INCONCLUSIVE_WEIGHT)
     weight *= _COMPOSED_WEIGHT if trial.outcome.composed else 1
-    weight *= _DTYPE_WEIGHTS.get(trial.sample.call.flat[0].dtype.name, _INTEGER_WEIGHT)
+    weight *= _DTYPE_WEIGHTS.get(trial.sample.call.dtype.name, _INTEGER_WEIGHT)
     # An empty array is no one's ordinary input, whatever recipe it came from.
     ordinariness = trial.sample.ordinariness if all(array.size for array in trial.sample.call.flat) else 0.2
     return round(weight * ordinariness * _severity(assessment), 3)
@@ -116,14 +116,13 @@ def _as_peer(trial: Trial, place: Place | None) -> str:
 
 
 def finding(
-    subject: Subject, peers: Sequence[Subject], shown: Assessment, *, count: int, cases: int, worst: float
+    subject: Subject, peers: Sequence[Subject], shown: Assessment, row: Coverage, *, count: int, worst: float
 ) -> tuple[Finding, bytes]:
     """The finding, and the file of its witness."""
     trial, cause, found = shown.trial, shown.cause, _difference(shown)
     assert cause is not None
     call = trial.sample.call
-    dtype = call.flat[0].dtype.name
-    name = "-".join([call.operator.name, subject.name, dtype, *["gradient"] * call.gradient, cause.name])
+    name = "-".join([call.operator.name, subject.name, row.dtype, *["gradient"] * call.gradient, cause.name])
     name = re.sub(r"[^A-Za-z0-9_]+", "-", name)
     file, digest = witnesses.pack(
         witnesses.Stored(trial.sample, subject.name, cause.grade, cause.name, trial.order_proof)
@@ -145,7 +144,7 @@ def finding(
         id=name,
         operator=call.operator.name,
         target=subject.name,
-        dtype=dtype,
+        dtype=row.dtype,
         gradient=call.gradient,
         grade=cause.grade,
         cause=cause.name,
@@ -153,7 +152,7 @@ def finding(
         remedy=cause.remedy,
         evidence=shown.evidence,
         count=count,
-        cases=cases,
+        cases=row.cases,
         harm=worst,
         composed=trial.outcome.composed,
         expression=trial.outcome.expression,

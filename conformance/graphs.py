@@ -55,24 +55,20 @@ def _trace(call: Call, variants: Variants) -> Graph:
     unused = iter(inputs)
     arguments = {name: mapped(lambda _: next(unused), value) for name, value in call.arrays.items()}
     arguments |= call.params
-    dtypes = [
-        array.dtype
-        for name in operator.differentiable
-        if name in call.arrays
-        for array in leaves(call.arrays[name])
-    ]
+    typed = operator.typed or operator.differentiable or operator.inputs
+    dtypes = [array.dtype for name in typed if name in call.arrays for array in leaves(call.arrays[name])]
     dtype = operator.dtype(dtypes, call.params)
-    if "fill" in arguments and dtype not in FORMATS and not _holds(dtype, arguments["fill"]):
+    if "fill" in arguments and dtypes[0] not in FORMATS and not _holds(dtypes[0], arguments["fill"]):
         raise ValueError(f"fill={arguments['fill']} is not a value of {dtype}.")
     differentiate = reverse_pass
     for variant in variants:
         arguments |= variant.changes(arguments) if callable(variant.changes) else variant.changes
         differentiate = variant.differentiate or differentiate  # type: ignore[assignment]
-        dtype = variant.dtype(dtypes[0]) if variant.dtype else dtype
-    # A `dtype` parameter only converts the result, and says nothing of the work.
-    floats = [
-        FORMATS[each] for each in (*[dtype] * (not call.params.get("dtype")), *dtypes) if each in FORMATS
-    ]
+        dtype = variant.dtype(dtypes[0] if dtypes else call.dtype) if variant.dtype else dtype
+    results = list(dtype) if isinstance(dtype, tuple) else [dtype]
+    # Beside arrays, a `dtype` parameter only converts the result, and says nothing of the work.
+    is_converted = bool(dtypes and call.params.get("dtype"))
+    floats = [FORMATS[each] for each in (*results * (not is_converted), *dtypes) if each in FORMATS]
     working = (
         max([FLOAT32, *floats], key=lambda each: each.precision)
         if floats or operator.rounds_to_integers
@@ -86,9 +82,9 @@ def _trace(call: Call, variants: Variants) -> Graph:
         dtypes = [array.dtype for name in call.wrt for array in leaves(call.arrays[name])]
     structure = mapped(_unguarded, structure)
     outputs = list(leaves(structure))
-    return Graph(
-        inputs, structure, outputs, dtypes if call.gradient else [dtype] * len(outputs), working, guards
-    )
+    if not call.gradient:
+        dtypes = results if isinstance(dtype, tuple) else results * len(outputs)
+    return Graph(inputs, structure, outputs, dtypes, working, guards)
 
 
 def _holds(dtype: DType, value: float) -> bool:

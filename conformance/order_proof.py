@@ -51,9 +51,11 @@ def _filled(source: Source, like: Array, offset: int, spiked: bool) -> Array:
 def order_proof_samples(sample: Sample) -> Iterator[Sample]:
     """The same call around zero with a spike last, and around the largest offset that keeps sums exact."""
     call = sample.call
-    first = next(leaves(call.arrays["x"]))
+    if not call.inputs:
+        return
+    first = call.inputs[0]
     source = Source((first.size,), first.dtype, RECIPES["ordinary"])
-    count = sum(each.size for each in leaves(call.arrays["x"]))
+    count = sum(each.size for each in leaves(next(iter(call.arrays.values()))))
     room = min(_EXACT_UP_TO // 2 // max(count, 1), 2 ** min(source.precision - 1, 11))
     offsets = [0, room] if len(call.arrays) == 1 and room > 4 else [0]
     for offset in offsets:
@@ -61,13 +63,10 @@ def order_proof_samples(sample: Sample) -> Iterator[Sample]:
         def fill(like: Array, offset: int = offset) -> Array:
             return _filled(source, like, offset, spiked=not offset)
 
-        arrays = {
-            name: mapped(
-                fill if name in call.operator.inputs else np.zeros_like if name == "mean" else np.ones_like,
-                value,
-            )
-            for name, value in call.arrays.items()
-        }
+        arrays = dict(call.arrays)  # labels, masks and grids keep their meaning
+        for name in arrays.keys() & {*call.operator.differentiable, "mean", "stddev"}:
+            plain = np.zeros_like if name == "mean" else np.ones_like
+            arrays[name] = mapped(fill if name in call.operator.inputs else plain, arrays[name])
         params = {**call.params, **({"mean": float(offset)} if call.params.get("mean") is not None else {})}
         cotangent = (
             mapped(

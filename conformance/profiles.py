@@ -4,19 +4,22 @@ from typing import NamedTuple
 
 
 class Profile(NamedTuple):
-    """Signatures per operator, dtype and direction, by the length of their longest axis."""
+    """Signatures per operator, dtype and direction, by the length of their longest axis.
 
-    tiny: int
-    medium: int
-    long: int
-    huge: int
-    strided: int = 0  # long, along an axis that is not the fastest in memory
+    An operator may scale each count. Fractions rotate over the dtypes.
+    """
+
+    tiny: float
+    medium: float
+    long: float
+    huge: float
+    strided: float = 0  # long, along an axis that is not the fastest in memory
     huge_lengths: tuple[int, ...] = (2**18 + 1, 2**20)
 
 
 PROFILES = {
     "quick": Profile(tiny=4, medium=1, long=1, huge=0, strided=1),
-    "standard": Profile(tiny=9, medium=3, long=3, huge=1, strided=1),
+    "standard": Profile(tiny=4, medium=1, long=1, huge=0.25, strided=0.5),
     "deep": Profile(
         tiny=60, medium=30, long=12, huge=3, strided=6, huge_lengths=(2**20, 2**22 + 3, 2**24 + 1)
     ),

@@ -7,7 +7,8 @@ every platform and NumPy version. Changing what a recipe makes must raise VERSIO
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,29 +24,55 @@ T = TypeVar("T")
 class Recipe(NamedTuple):
     fill: Callable[[Source, int], Array]
     ordinariness: float  # how likely such values are in practice, which ranks findings
-    kinds: str  # "f" for floats, "i" for integers
+    kinds: str  # "f" for floats, "i" for integers; after a "+", or if empty, only for operators that name it
     extreme: bool  # its squares leave the dtype's range, which in float64 only Arb can follow
 
 
 RECIPES: dict[str, Recipe] = {}
+ROLES: dict[str, Callable[[Source, Shape], Array]] = {}  # how each kind of operand is filled
 
 
 def recipe(ordinariness: float, kinds: str = "f", *, extreme: bool = False) -> Callable[[Any], Any]:
     def register(fill: Callable[[Source, int], Array]) -> Any:
+        assert fill.__name__ not in RECIPES, f"Two recipes are named {fill.__name__}."
         RECIPES[fill.__name__] = Recipe(fill, ordinariness, kinds, extreme)
         return fill
 
     return register
 
 
+def role(fill: Callable[[Source, Shape], Array]) -> Callable[[Source, Shape], Array]:
+    name = fill.__name__.removeprefix("_")
+    assert name not in ROLES, f"Two roles are named {name}."
+    ROLES[name] = fill
+    return fill
+
+
 class Source:
     """The random bits of one value set."""
 
-    def __init__(self, seed: tuple[int, ...], dtype: DType, chosen: Recipe) -> None:
+    def __init__(
+        self, seed: tuple[int, ...], dtype: DType, chosen: Recipe, params: Mapping[str, Any] | None = None
+    ) -> None:
         self._bits = np.random.PCG64(seed)
-        self.dtype, self.recipe = dtype, chosen
+        self.recipe, self.params = chosen, params or {}
         self.first: Array | None = None
-        if self.is_float:
+        self.arrays: dict[str, Any] = {}  # the operands that are filled so far
+        self._use(dtype)
+
+    def in_dtype(self, dtype: DType) -> Source:
+        """For an operand with a dtype of its own. It draws on the same bits."""
+        other = copy(self)
+        other._use(dtype)
+        if self.is_float != other.is_float and ("f" if other.is_float else "i") not in self.recipe.kinds:
+            other.recipe = RECIPES["small_integers"]
+        return other
+
+    def _use(self, dtype: DType) -> None:
+        self.dtype = dtype
+        if dtype.kind == "b":
+            self.precision, self.largest = 1, 1.0
+        elif self.is_float:
             self.format = FORMATS[dtype]
             self.precision, self.largest = self.format.precision, self.format.largest
         else:
@@ -85,7 +112,7 @@ class Source:
 
     def stored(self, values: Array, shape: Shape, dtype: DType | None = None) -> Array:
         dtype = dtype or self.dtype
-        if dtype not in FORMATS and values.dtype.kind == "f":
+        if dtype.kind in "iu" and values.dtype.kind == "f":
             limits = np.iinfo(dtype)
             values = np.clip(np.rint(values), limits.min, np.nextafter(float(limits.max + 1), 0))
         with np.errstate(over="ignore"):
@@ -262,14 +289,21 @@ def fraction(source: Source, count: int) -> Array:
     return np.full(count, source.pick(0.1, 0.7))
 
 
+@role
+def _values(source: Source, shape: Shape) -> Array:
+    return source.values(shape)
+
+
+@role
 def _partner(source: Source, shape: Shape) -> Array:
     """A second operand: of the same kind as the first, a copy of it, or ordinary."""
     kind = source.integer(0, 3)
     if kind == 0 and source.first is not None and source.first.size:
-        return np.resize(source.first, shape)
+        return source.stored(np.resize(source.first, shape), shape)
     return source.stored(3 * source.bell(math.prod(shape)), shape) if kind == 1 else source.values(shape)
 
 
+@role
 def _weights(source: Source, shape: Shape) -> Array:
     count = math.prod(shape)
     kind = source.integer(0, 9)
@@ -279,6 +313,7 @@ def _weights(source: Source, shape: Shape) -> Array:
     return source.stored(values, shape)
 
 
+@role
 def _centres(source: Source, shape: Shape) -> Array:
     """A supplied mean: zero, or a value of the data."""
     if source.first is None or not source.first.size or source.integer(0, 2) == 0:
@@ -286,18 +321,10 @@ def _centres(source: Source, shape: Shape) -> Array:
     return np.resize(source.first, shape)
 
 
+@role
 def _spreads(source: Source, shape: Shape) -> Array:
     count = math.prod(shape)
     values = source.pick(
         source.among(count, 1.0, 2.0), source.among(count, 0.0, 3.0, -2.0), source.uniform(count) * 60 + 0.01
     )
     return source.stored(values, shape)
-
-
-ROLES: dict[str, Callable[[Source, Shape], Array]] = {
-    "values": Source.values,
-    "partner": _partner,
-    "weights": _weights,
-    "centres": _centres,
-    "spreads": _spreads,
-}

@@ -87,7 +87,7 @@ def _periodic(period: int, array: Array) -> Array:
 
 
 def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
-    if max(array.size for array in sample.call.inputs) > 16:
+    if any(array.size > 16 for array in sample.call.inputs):
         for period in (1, 2, 7, 61, 509):  # a short period keeps a long witness short to write down
             yield (
                 period,

@@ -14,6 +14,7 @@ from conformance.references.formats import Array
 T = TypeVar("T")
 
 ABSENT: Any = object()  # a parameter that the call leaves out, so that a library's own default shows
+OWN_DTYPE = "the case's dtype"  # a parameter's value, until the signature is given to a dtype
 
 # Both sides of vector widths, of block sizes, and of where a 16-bit format stops counting exactly.
 _LENGTHS = {
@@ -54,6 +55,7 @@ class Operand(NamedTuple):
     shapes: Shape | list[Shape]  # a list for a ragged batch
     role: str = "values"
     layout: Layout = Layout()
+    dtype: str | None = None  # if it is not the case's
 
 
 class Signature(NamedTuple):
@@ -69,6 +71,7 @@ class Draw:
     ) -> None:
         self._index_below, self.size, self.integer, self.gradient = index_below, size, integer, gradient
         self._lengths = _LENGTHS.get(size, profile.huge_lengths)
+        self._is_vectorised = False
 
     def choice(self, *options: T) -> T:
         return options[self._index_below(len(options))]
@@ -121,15 +124,20 @@ class Draw:
     def flag(self) -> Any:
         return self.choice(ABSENT, True, ABSENT, False)
 
-    def operand(self, shape: Shape, role: str = "values") -> Operand:
-        if self.size == "strided":
-            return Operand(shape, role)
+    def vectorised(self) -> Shape:
+        """Beyond tiny shapes, a line that fills a vector loop of 64 lanes and leaves a tail."""
+        self._is_vectorised = self.size == "medium"  # and so contiguous
+        return (self.choice(67, 75, 83, 95),) if self._is_vectorised else self.shape()
+
+    def operand(self, shape: Shape, role: str = "values", dtype: str | None = None) -> Operand:
+        if self.size == "strided" or self._is_vectorised:
+            return Operand(shape, role, dtype=dtype)
         order: list[int] = []
         if len(shape) > 1 and self.one_in(3):
             rest = list(range(len(shape)))
             order = [rest.pop(self.between(0, len(rest) - 1)) for _ in shape]
         step = self.choice(1, 1, 1, 1, 2, -1) if shape else 1
-        return Operand(shape, role, Layout(() if order == sorted(order) else tuple(order), step))
+        return Operand(shape, role, Layout(() if order == sorted(order) else tuple(order), step), dtype)
 
     def thinned(self, shape: Shape) -> Shape:
         """A shape that broadcasts to this one."""

@@ -171,9 +171,7 @@ def _our_outcome(reference: Reference) -> Outcome:
 
 def _our_script(device: str, sample: Sample) -> tuple[str, str]:
     call = sample.call
-    words = [name if name in call.operator.inputs else f"{name}={name}" for name in sample.values]
-    words += [f"{name}={value!r}" for name, value in call.params.items()]
-    words += [f"device={device!r}"]
+    words = [*call.words, *["cotangent=cotangent"] * call.gradient, f"device={device!r}"]
     result = f"conformance.reference({call.operator.name!r}, {', '.join(words)})"
     return "import conformance", f"got = ({result},)" if len(call.wrt) == 1 else f"got = {result}"
 

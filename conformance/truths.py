@@ -16,7 +16,7 @@ from conformance.references.devices import Device
 from conformance.references.formats import FLOAT32, Array, Format
 from conformance.references.gpu.devices import device_named
 from conformance.references.plain import device_of
-from conformance.references.primitives import MULTIPLY
+from conformance.references.primitives import ADD, MULTIPLY
 from conformance.references.questions import Question
 from conformance.references.regions import exact_dtype
 from conformance.references.truth import Effort, Truth
@@ -85,7 +85,9 @@ class Reference:
     def is_order_proof(self, sums: Format | None) -> bool:
         """Whether all terms are whole numbers, so few and small that every partial sum is exact."""
         graph, truth = self.truth()
-        nodes = [node for node in walk(*graph.outputs) if isinstance(node, Sum | Scan)]
+        nodes = [
+            node for node in walk(*graph.outputs) if isinstance(node, Sum | Scan) and node.primitive is ADD
+        ]
         if not sums or not nodes or not all(_is_product_of_inputs(node.operands[0]) for node in nodes):
             return False
         for node in nodes:

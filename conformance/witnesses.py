@@ -79,8 +79,9 @@ def load(path: Path) -> Stored:
                 for name, entries in fields["values"].items()
             }
         operator = operator_named(fields["operator"])
+        values |= fields["params"]
         inputs, cotangent = [values.pop(name) for name in operator.inputs], values.pop("cotangent", None)
-        call = parse_call(operator, inputs, values | fields["params"], cotangent)
+        call = parse_call(operator, inputs, values, cotangent)
         layouts = {name: _layout(*layout) for name, layout in fields["layouts"].items()}
         return Stored(**header | {"sample": Sample(call, threads=int(fields["threads"])).relaid(layouts)})
     except OSError as error:

@@ -87,20 +87,45 @@ class Ball:
     def count(self, axis: Axes = None) -> int:
         return math.prod(self.shape[each] for each in self.axes(axis))
 
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+    def fold(self, primitive: Primitive, axis: Axes = None, keepdims: bool = False) -> Ball:
+        """Combine the elements by an associative primitive, in any order. No elements give zero."""
         axes = self.axes(axis)
-        summed = tuple(sorted(each for each in axes if self.shape[each] != 1))
+        folded = tuple(sorted(each for each in axes if self.shape[each] != 1))
         shape = tuple(1 if each in axes else extent for each, extent in enumerate(self.shape))
-        total = Sum(shape, (self,), summed) if summed else self
+        total = Sum(shape, (self,), folded, primitive) if folded else self
         return total if keepdims else total.squeeze(axes)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+        return self.fold(primitives.ADD, axis, keepdims)
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+        """Its gradient divides by each element."""
+        return self.fold(primitives.MULTIPLY, axis, keepdims) + (not self.count(axis))
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+        if not self.count(axis):
+            raise Refused("An empty axis has no largest or smallest element.")
+        return self.fold(primitives.MAXIMUM, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Ball:
+        return -(-self).max(axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Ball:
         return self.sum(axis, keepdims) / self.count(axis)
 
-    def cumsum(self, axis: Axes, *, reverse: bool = False) -> Ball:
-        """Running sums. Several axes are walked as one, the last of them fastest."""
+    def scan(self, primitive: Primitive, axis: Axes, *, reverse: bool = False) -> Ball:
+        """Running folds. Several axes are walked as one, the last of them fastest."""
         axes = tuple(each for each in self.axes(axis) if self.shape[each] != 1)
-        return Scan(self.shape, (self,), axes, reverse) if axes else self
+        return Scan(self.shape, (self,), axes, reverse, primitive) if axes else self
+
+    def cumsum(self, axis: Axes, *, reverse: bool = False) -> Ball:
+        return self.scan(primitives.ADD, axis, reverse=reverse)
+
+    def cumprod(self, axis: Axes, *, reverse: bool = False) -> Ball:
+        return self.scan(primitives.MULTIPLY, axis, reverse=reverse)
+
+    def cummax(self, axis: Axes, *, reverse: bool = False) -> Ball:
+        return self.scan(primitives.MAXIMUM, axis, reverse=reverse)
 
     def view(self, sources: Sequence[int | None], shape: Shape | None = None) -> Ball:
         """Axis i of the result is axis sources[i] of this array. Axes left out must have length 1."""
@@ -128,7 +153,10 @@ class Ball:
         return self if shape == self.shape else Reshape(shape, (self,))
 
     def take(self, indices: dict[int, Ball]) -> Ball:
-        """Index each given axis by an array of this rank. The indices broadcast against the other axes."""
+        """Index each given axis by an array of this rank. The indices broadcast against the other axes.
+
+        They must be exact and in range, since neither is checked.
+        """
         kept = tuple(1 if each in indices else extent for each, extent in enumerate(self.shape))
         shape = np.broadcast_shapes(kept, *(index.shape for index in indices.values()))
         return Take(shape, (self, *indices.values()), tuple(indices))
@@ -162,14 +190,23 @@ class Apply(Ball):
 
 
 @dataclass(eq=False, repr=False)
+class Choice(Apply):
+    """A selection whose reverse pass keeps the branch that is not taken out of the gradient."""
+
+
+@dataclass(eq=False, repr=False)
 class Sum(Ball):
+    """A sum, or a fold by another primitive."""
+
     along: tuple[int, ...]
+    primitive: Primitive
 
 
 @dataclass(eq=False, repr=False)
 class Scan(Ball):
     along: tuple[int, ...]
     reverse: bool
+    primitive: Primitive
 
 
 @dataclass(eq=False, repr=False)
@@ -182,6 +219,14 @@ class Twinned(View):
     """Its operand as it is. The reverse pass goes through the twin, another graph of the same value."""
 
     twin: Ball
+
+
+@dataclass(eq=False, repr=False)
+class Derivative(Ball):
+    """A twin that has no value, only a rule from its cotangent to each operand's share."""
+
+    rule: Callable[[Ball], Sequence[Ball]]
+    is_elementwise: bool
 
 
 @dataclass(eq=False, repr=False)
@@ -269,6 +314,24 @@ def differentiated_as(x: Ball, twin: Ball) -> Ball:
     return Twinned(
         x.shape, (x,), tuple(None if extent == 1 else axis for axis, extent in enumerate(x.shape)), twin
     )
+
+
+def with_gradient(value: Ball, inputs: Sequence[Ball], rule: Callable[[Ball], Sequence[Ball]]) -> Ball:
+    """`rule` gives a share for each input, which is then summed over the axes that it was broadcast along."""
+    return differentiated_as(value, Derivative(value.shape, tuple(inputs), rule, False))
+
+
+def with_slopes(value: Ball, *slopes: tuple[Operand, Operand]) -> Ball:
+    """An elementwise value, and pairs of an operand and the derivative by it."""
+    pairs = [(x, slope) for x, slope in slopes if isinstance(x, Ball)]
+    twin = Derivative(value.shape, tuple(x for x, _ in pairs), lambda g: [g * s for _, s in pairs], True)
+    return differentiated_as(value, twin)
+
+
+def choose(condition: Ball, a: Operand, b: Operand) -> Ball:
+    """`where`, for elementwise branches whose derivatives may be NaN or infinite where they are not taken."""
+    chosen = apply(primitives.SELECT, condition, a, b)
+    return Choice(chosen.shape, chosen.operands, primitives.SELECT)
 
 
 def ordered(x: Ball, axis: int) -> Ball:

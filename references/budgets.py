@@ -15,6 +15,7 @@ from conformance.references.primitives import (
     LOOSEN,
     LOOSEN_TO,
     MARGIN,
+    MULTIPLY,
     SETTLED,
     STORED,
     Local,
@@ -36,9 +37,15 @@ from conformance.references.scalar import (
 )
 from conformance.references.tiers import Number, Tier
 
+_LEAST_COUNT = 2.0**-1030  # below every format's normal range, and not zero
+
 
 class Cell(NamedTuple):
-    """One element of a ball array. `mass` and `count` serve while a sum is under way."""
+    """One element of a ball array.
+
+    `mass` and `count` serve while a fold is under way: for a sum, the total size of its terms and their
+    number; for a product, the products of its factors above and below 1.
+    """
 
     value: Number
     radius: Scalar = 0.0  # the true value is this near; infinite if this tier cannot tell
@@ -139,14 +146,33 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
     return Cell(local.value, radius, error, risk)
 
 
-def as_term(tier: Tier, cell: Cell) -> Cell:
-    """A sum of this one term."""
+def as_term(tier: Tier, fold: Primitive, cell: Cell) -> Cell:
+    """A fold of this one term."""
     size = abs(tier.head(cell.value))
+    if fold is MULTIPLY:
+        size = where((size < INF) & (size > 0), size, 1.0)
+        return cell._replace(mass=larger(size, 1.0), count=smaller(size, 1.0))
     return cell._replace(mass=where(size < INF, size, 0.0) if tier.careful else size, count=1.0)
 
 
-def merge(tier: Tier, a: Cell, b: Cell) -> Cell:
-    """Two partial sums as one. Nothing is charged until `close_sum`, which knows the count."""
+def merge(context: Context, fold: Primitive, a: Cell, b: Cell) -> Cell:
+    """Two partial folds as one. A count of zero marks one that has no terms yet."""
+    tier = context.tier
+    if fold is ADD:
+        return _merge_sums(tier, a, b)
+    both = step(context._replace(limited=False), fold, (a, b), free_if_exact=False)
+    count = larger(a.count * b.count, _LEAST_COUNT) if fold is MULTIPLY else 1.0
+    both = both._replace(risk=larger(a.risk, b.risk), mass=a.mass * b.mass * (fold is MULTIPLY), count=count)
+    return _selected(tier, a.count == 0, b, _selected(tier, b.count == 0, a, both))
+
+
+def _selected(tier: Tier, condition: Condition, a: Cell, b: Cell) -> Cell:
+    rest = (where(condition, *pair) for pair in zip(a[1:], b[1:], strict=True))
+    return Cell(tier.select(condition, a.value, b.value), *rest)
+
+
+def _merge_sums(tier: Tier, a: Cell, b: Cell) -> Cell:
+    """Nothing is charged until the sum is closed, and its count is known."""
     local = ADD.formula(tier, a.value, b.value)
     # An overflow of the tier shows in the mass.
     radius = a.radius + b.radius + where(tier.careful and local.special, 0.0, local.own_error)
@@ -155,7 +181,22 @@ def merge(tier: Tier, a: Cell, b: Cell) -> Cell:
     )
 
 
-def close_sum(context: Context, total: Cell) -> Cell:
+def close(context: Context, fold: Primitive, total: Cell) -> Cell:
+    if fold is ADD:
+        return _close_sum(context, total)
+    return _close_product(context, total) if fold is MULTIPLY and context.limited else Cell(*total[:4])
+
+
+def _close_product(context: Context, total: Cell) -> Cell:
+    """Some order reaches the product of the factors above 1, and some that of the factors below."""
+    settings, size = context.settings, abs(context.tier.head(total.value))
+    underflows = total.count < settings.smallest_normal
+    lost = where(underflows & (size < INF), settings.smallest_normal * total.mass, 0.0)
+    is_at_risk = (total.mass * MARGIN > settings.largest) | (underflows & (size == INF))
+    return Cell(total.value, total.radius, _bound(total.error + lost), where(is_at_risk, 1.0, total.risk))
+
+
+def _close_sum(context: Context, total: Cell) -> Cell:
     """Charge a finished sum. No order rounds one term more than n - 1 times (Higham, section 4.2)."""
     tier, settings, limited = context
     size = abs(tier.head(total.value))

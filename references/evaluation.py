@@ -132,7 +132,8 @@ class CompiledEvaluation:
             and products.suits_blas(node, self.arithmetic)
         ):
             totals = _buffer(device, products.totals(node, self.plain, self.arithmetic), products.PLANES)
-            return self._run(plan.reading(node), [totals], self.kernels.close_sum, targets, self.settings)[0]
+            close = self.kernels.folding(node.primitive).close
+            return self._run(plan.reading(node), [totals], close, targets, self.settings)[0]
         stage = plan.storing(node)
         sources = [self._buffer(plan, source) for source in stage.sources]
         return self._run(stage, sources, None, targets, self.settings)[0]

@@ -243,19 +243,23 @@ class ExactEvaluation:
         raise TypeError(f"{type(node).__name__} can only be an output.")
 
     def _sum(self, node: Sum | Scan, operand: _Cells) -> _Cells:
-        terms = [budgets.as_term(self.tier, cell) for cell in operand.distinct]
+        terms = [budgets.as_term(self.tier, node.primitive, cell) for cell in operand.distinct]
         nothing = Cell(_wide(0.0), arf(0), arf(0), mass=arf(0))
 
+        def merge(a: Cell, b: Cell) -> Cell:
+            both = budgets.merge(self.context, node.primitive, a, b)
+            return both._replace(radius=arf(both.radius), error=arf(both.error))
+
         def add(total: Cell, term: int) -> Cell:
-            return budgets.merge(self.tier, total, terms[term])
+            return merge(total, terms[term])
 
         def add_copies(total: Cell, copies: tuple[int, int]) -> Cell:
             """By doubling, since long sums that come this far are mostly of a few values."""
             term, count = terms[copies[0]], copies[1]
             while count:
-                total = budgets.merge(self.tier, total, term) if count % 2 else total
+                total = merge(total, term) if count % 2 else total
                 count //= 2
-                term = budgets.merge(self.tier, term, term) if count else term
+                term = merge(term, term) if count else term
             return total
 
         ends = range(node.ndim - len(node.along), node.ndim)
@@ -272,4 +276,6 @@ class ExactEvaluation:
                 for t in list(accumulate(row[::way], add, initial=nothing))[1:][::way]
             ]
             which = np.moveaxis(np.arange(len(totals)).reshape(moved.shape), ends, node.along)
-        return _Cells([self._kept(budgets.close_sum(self.context, total)) for total in totals], which)
+        return _Cells(
+            [self._kept(budgets.close(self.context, node.primitive, total)) for total in totals], which
+        )

@@ -15,10 +15,11 @@ DType = np.dtype[Any]
 
 @dataclass(frozen=True)
 class Format:
-    """A binary floating-point format with subnormals and infinities."""
+    """A binary floating-point format with subnormals."""
 
     precision: int
     max_exponent: int
+    has_infinity: bool = True  # without it the top exponent holds numbers too, and one NaN
 
     @property
     def unit(self) -> float:
@@ -27,7 +28,9 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return (2 - 2 * self.unit) * 2.0**self.max_exponent
+        if self.has_infinity:
+            return (2 - 2 * self.unit) * 2.0**self.max_exponent
+        return (2 - 4 * self.unit) * 2.0 ** (self.max_exponent + 1)
 
     @property
     def smallest_normal(self) -> float:
@@ -47,14 +50,19 @@ FLOAT32 = Format(precision=24, max_exponent=127)
 FLOAT16 = Format(precision=11, max_exponent=15)
 BFLOAT16 = Format(precision=8, max_exponent=127)
 
-FORMATS: dict[DType, Format] = {
+# Those that libraries compute in. The 8-bit formats only hold values.
+WORKING_FORMATS: dict[DType, Format] = {
     np.dtype(np.float64): FLOAT64,
     np.dtype(np.float32): FLOAT32,
     np.dtype(np.float16): FLOAT16,
     np.dtype(ml_dtypes.bfloat16): BFLOAT16,
 }
+FORMATS = WORKING_FORMATS | {
+    np.dtype(ml_dtypes.float8_e5m2): Format(precision=3, max_exponent=15),
+    np.dtype(ml_dtypes.float8_e4m3fn): Format(precision=4, max_exponent=7, has_infinity=False),
+}
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu")
-DTYPES = {dtype.name: dtype for dtype in (*FORMATS, *INTEGERS)}
+DTYPES = {dtype.name: dtype for dtype in (*FORMATS, *INTEGERS, np.dtype(bool))}
 
 
 @cache

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import add
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from conformance.references import primitives
 from conformance.references.ball import (
     Apply,
     Ball,
+    Choice,
     Constant,
+    Derivative,
     Ordering,
     Reshape,
     Scan,
+    Shape,
     Sum,
     Take,
     Twinned,
@@ -25,9 +29,11 @@ from conformance.references.ball import (
     constant,
     is_nan,
     loosen,
+    settled,
     walk,
     where,
 )
+from conformance.references.formats import Array
 from conformance.references.primitives import Primitive
 
 Rule = Callable[..., Ball] | None
@@ -63,6 +69,21 @@ def _differentiated(node: Ball) -> tuple[Ball, ...]:
     return (node.twin,) if isinstance(node, Twinned) else node.operands
 
 
+class _Share(NamedTuple):
+    value: Ball
+    mask: Ball | None = None  # where it is zero the share counts as zero, whatever its value
+
+    @property
+    def masked(self) -> Ball:
+        return self.value if self.mask is None else where(self.mask, self.value, 0)
+
+
+def _total(shares: Sequence[_Share], *, keeps_mask: bool) -> _Share:
+    if keeps_mask and all(each.mask is shares[0].mask for each in shares):
+        return _Share(reduce(add, (each.value for each in shares)), shares[0].mask)
+    return _Share(reduce(add, (each.masked for each in shares)))
+
+
 def backward(outputs: Sequence[Ball], cotangents: Sequence[Ball], inputs: Sequence[Ball]) -> list[Ball]:
     """The vector-Jacobian product for each input."""
     order = list(walk(*outputs, operands=_differentiated))
@@ -70,58 +91,120 @@ def backward(outputs: Sequence[Ball], cotangents: Sequence[Ball], inputs: Sequen
     for node in order:
         if active.intersection(_differentiated(node)):
             active.add(node)
-    shares: dict[Ball, list[Ball]] = {}
+    shares: dict[Ball, list[_Share]] = {}
     for output, cotangent in zip(outputs, cotangents, strict=True):
-        shares.setdefault(output, []).append(cotangent)
+        shares.setdefault(output, []).append(_Share(cotangent))
     for node in reversed(order):
         if node not in shares or not node.operands or not node.size or node in inputs:
             continue
-        cotangent = reduce(add, shares.pop(node))
-        for position, operand in enumerate(_differentiated(node)):
-            if operand in active:
-                share = _share(node, position, cotangent)
-                if share is not None:
-                    shares.setdefault(operand, []).append(share)
-    return [reduce(add, shares.get(each, [constant(0.0)])).broadcast_to(each.shape) for each in inputs]
+        total = _total(shares.pop(node), keeps_mask=_is_elementwise(node))
+        for operand, share in _shares(node, total, active):
+            if share.value.shape != operand.shape:
+                share = _Share(_summed_to(share.masked, operand.shape))
+            shares.setdefault(operand, []).append(share)
+    totals = (_total(shares.get(each, [_Share(constant(0.0))]), keeps_mask=False) for each in inputs)
+    return [total.value.broadcast_to(each.shape) for total, each in zip(totals, inputs, strict=True)]
 
 
-def _share(node: Ball, position: int, cotangent: Ball) -> Ball | None:
-    operand = node.operands[position]
+def _is_elementwise(node: Ball) -> bool:
+    return isinstance(node, Apply | Twinned) or (isinstance(node, Derivative) and node.is_elementwise)
+
+
+def _summed_to(share: Ball, shape: Shape) -> Ball:
+    share = share.broadcast_to(np.broadcast_shapes(share.shape, shape))
+    added = share.ndim - len(shape)
+    copies = tuple(a for a, extent in enumerate((1,) * added + shape) if extent != share.shape[a])
+    return share.sum(copies, keepdims=True).squeeze(range(added))
+
+
+def _shares(node: Ball, total: _Share, active: set[Ball]) -> Iterator[tuple[Ball, _Share]]:
+    cotangent, mask = total
     match node:
+        case Twinned(twin=twin):
+            pairs = [(twin, total)]
+        case Derivative(rule=rule):
+            pairs = [(x, _Share(each, mask)) for x, each in zip(node.operands, rule(cotangent), strict=True)]
+        case Choice(operands=(condition, a, b)):
+            sides = (a, condition), (b, where(condition, 0, 1))
+            pairs = [
+                (x, _Share(cotangent, side if mask is None else where(mask, side, 0))) for x, side in sides
+            ]
         case Apply(primitive=primitive):
-            rule = _DERIVATIVES[primitive][position]
-            if rule is None:
-                return None
-            share = rule(cotangent, node, *node.operands).broadcast_to(node.shape)
-            return share.sum(
-                tuple(a for a in range(node.ndim) if operand.shape[a] != node.shape[a]), keepdims=True
-            )
+            pairs = [
+                (x, _Share(each(cotangent, node, *node.operands).broadcast_to(node.shape), mask))
+                for x, each in zip(node.operands, _DERIVATIVES.get(primitive) or _missing(node), strict=True)
+                if each and x in active
+            ]
+        case _:
+            pairs = [(x, _Share(_share(node, cotangent))) for x in node.operands[:1] if x in active]
+    return (pair for pair in pairs if pair[0] in active)
+
+
+def _missing(node: Apply | Sum | Scan) -> NoReturn:
+    raise NotImplementedError(f"{type(node).__name__} by {node.primitive.name} needs `with_gradient`.")
+
+
+def _share(node: Ball, cotangent: Ball) -> Ball:
+    x = node.operands[0]
+    match node:
         case View(sources=sources):
             total = cotangent.sum(
                 tuple(a for a, source in enumerate(sources) if source is None), keepdims=True
             )
-            return total.view([sources.index(a) if a in sources else None for a in range(operand.ndim)])
-        case Sum():
-            return cotangent.broadcast_to(operand.shape)
-        case Scan(along=along, reverse=reverse):
-            return cotangent.cumsum(along, reverse=not reverse)
-        case Reshape():
-            return cotangent.reshape(operand.shape)
-        case Take(along=along):
-            for axis, index in zip(along, node.operands[1:], strict=True):
-                cotangent = _scatter(cotangent, axis, index, operand.shape[axis])
+            return total.view([sources.index(a) if a in sources else None for a in range(x.ndim)])
+        case Sum(primitive=primitives.ADD):
             return cotangent
+        case Sum(primitive=primitives.MULTIPLY):
+            return cotangent * node / x
+        case Sum(primitive=primitives.MAXIMUM, along=along):
+            return _to_largest(x, node, along, cotangent)
+        case Scan(primitive=primitives.ADD, along=along, reverse=reverse):
+            return cotangent.cumsum(along, reverse=not reverse)
+        case Scan(primitive=primitives.MULTIPLY, along=along, reverse=reverse):
+            return (cotangent * node).cumsum(along, reverse=not reverse) / x
+        case Sum() | Scan():
+            _missing(node)
+        case Reshape():
+            return cotangent.reshape(x.shape)
+        case Take(along=along):
+            return _untake(x, dict(zip(along, node.operands[1:], strict=True)), cotangent)
         case Ordering(gives="values"):
             return _unsort(node, cotangent)
     raise NotImplementedError(f"{type(node).__name__} has no derivative.")
 
 
-def _scatter(cotangent: Ball, axis: int, index: Ball, extent: int) -> Ball:
-    """Each source element collects from the places that read it, listed along a new last axis."""
+def _to_largest(x: Ball, largest: Ball, along: tuple[int, ...], cotangent: Ball) -> Ball:
+    """Tied elements share evenly. With them, or with NaN, there is no derivative to demand."""
+    is_largest = x.equals(largest)
+    count = is_largest.sum(along, keepdims=True)
+    is_open = where(is_nan(largest), 1, where(count > 1, is_largest, 0))
+    return loosen(where(is_largest, cotangent / count, 0), where(is_open, constant(math.inf), 0))
+
+
+def _table(index: Ball, axis: int) -> Array | None:
+    """The indices, if they are a constant vector along the axis."""
     table = index.operands[0] if isinstance(index, View) else index
-    if not isinstance(table, Constant) or table.size != index.shape[axis]:
-        raise NotImplementedError("Only a constant vector of indices has a derivative.")
-    sources = table.data.ravel()
+    return table.data.ravel() if isinstance(table, Constant) and table.size == index.shape[axis] else None
+
+
+def _untake(x: Ball, indices: dict[int, Ball], cotangent: Ball) -> Ball:
+    tables = {axis: table for axis, index in indices.items() if (table := _table(index, axis)) is not None}
+    if len(tables) == len(indices):
+        for axis, table in tables.items():
+            cotangent = _scatter(cotangent, axis, table, x.shape[axis])
+        return cotangent
+    # Each source element, along new last axes, looks at every place that might have read it.
+    added = range(x.ndim, x.ndim + len(indices))
+    shares = cotangent.unsqueeze(added)
+    for new, (axis, index) in zip(added, indices.items(), strict=True):
+        sources = along_axis(np.arange(x.shape[axis], dtype=np.float64), new, added.stop)
+        shares = where(settled(index).unsqueeze(added).equals(sources), shares, 0)
+    moved = dict(zip(indices, added, strict=True))
+    return shares.sum(tuple(indices), keepdims=True).view([moved.get(axis, axis) for axis in range(x.ndim)])
+
+
+def _scatter(cotangent: Ball, axis: int, sources: Array, extent: int) -> Ball:
+    """Each source element collects from the places that read it, listed along a new last axis."""
     if not sources.size:
         return constant(0.0).broadcast_to((*cotangent.shape[:axis], extent, *cotangent.shape[axis + 1 :]))
     readers, counts = np.argsort(sources, kind="stable"), np.bincount(sources, minlength=extent)

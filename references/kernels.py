@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple
 
 from conformance.references import budgets, rounding
 from conformance.references.arithmetic import Settings
@@ -28,6 +29,12 @@ class Kernel:
     accumulates: bool = False  # the first operand is a running total, which the result replaces
 
 
+class Folding(NamedTuple):
+    add_term: Kernel
+    merge: Kernel
+    close: Kernel
+
+
 class Kernels:
     """The kernels of one tier, with or without the limits of the working format's range."""
 
@@ -37,14 +44,21 @@ class Kernels:
         self.planes = (*tier.parts, "radius", "error", *(["risk"] if limited else []))
         self.total_planes = (*self.planes, "mass", "count")
         self._made: dict[tuple[Primitive | str, bool], Kernel] = {}
-        cell, total = self.planes, self.total_planes
-        self.add_term = self._kernel("add_term", (total, cell), total, self._add_term, accumulates=True)
-        self.merge = self._kernel(
-            "merge", (total, total), total, lambda a, b: budgets.merge(tier, a, b), accumulates=True
-        )
-        self.close_sum = self._kernel(
-            "close_sum", (total,), cell, lambda a: budgets.close_sum(self.context, a)
-        )
+        self._foldings: dict[Primitive, Folding] = {}
+
+    def folding(self, fold: Primitive) -> Folding:
+        if fold not in self._foldings:
+            cell, total, merge = self.planes, self.total_planes, partial(budgets.merge, self.context, fold)
+
+            def add_term(total: Cell, term: Cell) -> Cell:
+                return merge(total, budgets.as_term(self.tier, fold, term))
+
+            self._foldings[fold] = Folding(
+                self._kernel("add_term", (total, cell), total, add_term, accumulates=True),
+                self._kernel("merge", (total, total), total, merge, accumulates=True),
+                self._kernel("close", (total,), cell, partial(budgets.close, self.context, fold)),
+            )
+        return self._foldings[fold]
 
     def step(self, primitive: Primitive, free_if_exact: bool) -> Kernel:
         if (primitive, free_if_exact) not in self._made:
@@ -59,9 +73,6 @@ class Kernels:
     def cell(self, planes: Planes) -> Cell:
         rest = {name: value for name, value in planes.items() if name not in ("head", "tail")}
         return Cell(self.tier.number(planes["head"], planes.get("tail", 0.0)), **rest)
-
-    def _add_term(self, total: Cell, term: Cell) -> Cell:
-        return budgets.merge(self.tier, total, budgets.as_term(self.tier, term))
 
     def _kernel(
         self,

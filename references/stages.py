@@ -34,9 +34,10 @@ class Compute(NamedTuple):
 
 
 class Accumulate(NamedTuple):
-    """The running sum of an earlier step along the pass's `along` axes."""
+    """The running fold of an earlier step along the pass's `along` axes."""
 
     operand: int
+    fold: Primitive
 
 
 Step = Load | Compute | Accumulate
@@ -48,8 +49,12 @@ class Stage:
     steps: tuple[Step, ...]  # the last one is the result
     along: tuple[int, ...]  # axes that are walked in order, for a sum or a scan
     reverse: bool
-    sums: bool  # the result is summed along those axes
+    fold: Primitive | None  # by which the result is summed, or otherwise folded, along those axes
     jobs: dict[Any, Any] = field(default_factory=dict)  # a back end's own forms of this stage
+
+    @property
+    def sums(self) -> bool:
+        return self.fold is not None
 
     @cached_property
     def sources(self) -> list[Ball]:
@@ -130,8 +135,9 @@ class _Builder:
         self.order = (target.along, False) if sums and isinstance(target, Sum) else None
         self.top = target.operands[0] if sums else target
         self.place(self.top, tuple(range(self.top.ndim)))
+        fold = target.primitive if sums and isinstance(target, Sum) else None
         along, reverse = self.order or ((), False)
-        self.stage = Stage(self.top.shape, tuple(self.steps), along, reverse, sums)
+        self.stage = Stage(self.top.shape, tuple(self.steps), along, reverse, fold)
 
     def add(self, step: Step) -> int:
         self.steps.append(step)
@@ -160,7 +166,7 @@ class _Builder:
                     Compute(primitive, is_free_if_exact(node, self.planner.before_jumps), operands)
                 )
             case Scan() if not repeated and not self.sums and self.claims_order(node, placement):
-                return self.add(Accumulate(self.place(node.operands[0], placement)))
+                return self.add(Accumulate(self.place(node.operands[0], placement), node.primitive))
             case Take(along=along):
                 source, *indices = node.operands
                 picks = tuple(

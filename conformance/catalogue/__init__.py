@@ -1,13 +1,15 @@
 """Every operator's declaration: its definition, cases, variants and invariants."""
 
-from conformance.catalogue import decimals, normalization, products, statistics, windows
+import importlib
+import pkgutil
+
 from conformance.declarations import Operator
 from conformance.errors import unknown_name
 
 OPERATORS: dict[str, Operator] = {
     each.name: each
-    for family in (statistics, normalization, products, decimals, windows)
-    for each in vars(family).values()
+    for family in pkgutil.iter_modules(__path__)
+    for each in vars(importlib.import_module(f"{__name__}.{family.name}")).values()
     if isinstance(each, Operator)
 }
 

@@ -11,9 +11,19 @@ from conformance.declarations import Arguments, Variant
 from conformance.references.ball import Ball, constant
 from conformance.references.formats import FORMATS, Array, DType, promote
 from conformance.references.operators import statistics
-from conformance.signatures import ABSENT, Draw
+from conformance.signatures import ABSENT, Draw, Signature
 
 INTEGERS = ("uint8", "int8", "int32", "int64")
+_NO_DTYPE = np.dtype(np.float64)  # for a call that has only Python numbers
+
+ELEMENTWISE: dict[str, Any] = {
+    "elementwise": True,
+    "shares": {"tiny": 0.25, "medium": 1, "long": 0, "strided": 0, "huge": 0},
+}
+
+
+def unary(draw: Draw) -> Signature:
+    return draw.signature({"x": draw.operand(draw.vectorised())})
 
 
 def floats(*values: Any) -> Array:
@@ -26,7 +36,9 @@ def float_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
 
 
 def first_dtype(arguments: Arguments) -> DType:
-    return next(leaves(arguments["x"])).dtype
+    return next(
+        (each.dtype for each in leaves(list(arguments.values())) if hasattr(each, "dtype")), _NO_DTYPE
+    )
 
 
 def is_integer(arguments: Arguments) -> bool:

@@ -222,6 +222,7 @@ NORMALIZE = Operator(
         ),
     ),
     tensors=("mean", "stddev"),
+    scalars=("mean", "stddev"),
     ragged=True,
     rounds_to_integers=True,
 )

@@ -14,7 +14,7 @@ from conformance.references.cpu.threads import on_all_cores, thread_count
 from conformance.references.devices import Layout, Pass
 from conformance.references.formats import Array
 from conformance.references.fusion import Deferred, Held, fuse
-from conformance.references.kernels import Kernel, Kernels, planes_read
+from conformance.references.kernels import Folding, Kernel, Kernels, planes_read
 from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage
 
 Value = Held | Deferred
@@ -127,11 +127,11 @@ class _Encoder:
             )
         return self.done[value]
 
-    def accumulate(self, term: Value, *, running: bool) -> Held:
+    def accumulate(self, folding: Folding, term: Value, *, running: bool) -> Held:
         if isinstance(term, Deferred) and len(fuse(term)[1]) == code.MOST_OPERANDS:
             term = self.held(term)
         total = Held(self.fresh(), self.kernels.total_planes)
-        return self.held(Deferred(self.kernels.add_term, (total, term)), running=running)
+        return self.held(Deferred(folding.add_term, (total, term)), running=running)
 
     def move(
         self,
@@ -199,9 +199,10 @@ class _Encoder:
                     values.append(self.load(*next(buffers), placement, indices, is_index=position in picked))
                 case Compute(primitive, free_if_exact):
                     values.append(self.compute(self.kernels.step(primitive, free_if_exact), *operands))
-                case Accumulate():
+                case Accumulate(_, fold):
+                    folding = self.kernels.folding(fold)
                     values.append(
-                        self.compute(self.kernels.close_sum, self.accumulate(*operands, running=True))
+                        self.compute(folding.close, self.accumulate(folding, *operands, running=True))
                     )
             for each in sorted(set(uses[position])) if not self.fuses else ():
                 if last_use[each] == position and not isinstance(steps[each], Load):
@@ -238,11 +239,15 @@ def encode(work: Pass) -> Job:
     encoder = _Encoder(stage, kernels, pace)
     result, loads = encoder.steps(sources), len(stage.sources)
     whole: Placement = tuple(range(len(stage.shape)))
-    total, body = -1, 0
-    if stage.sums:
-        totals = encoder.accumulate(result, running=False)
+    total, body, merge = -1, 0, 0
+    if stage.fold:
+        folding = kernels.folding(stage.fold)
+        totals, merge = (
+            encoder.accumulate(folding, result, running=False),
+            compiler.compute_address(folding.merge),
+        )
         total, body = totals.place, len(encoder.lines)
-        result = encoder.compute(kernels.close_sum, totals)
+        result = encoder.compute(folding.close, totals)
         whole = tuple(None if axis in stage.along else axis for axis in whole)
     if last:
         further = [encoder.load(1 + n, layout, whole) for n, layout in enumerate(sources) if n >= loads]
@@ -253,7 +258,6 @@ def encode(work: Pass) -> Job:
     extents = [stage.shape[axis] for axis in encoder.along + encoder.kept]
     tile, width = encoder.sides, encoder.width
     along, lines = len(encoder.along), len(encoder.lines)
-    merge = compiler.compute_address(kernels.merge) if stage.sums else 0
     header = [
         len(extents),
         along,

@@ -29,7 +29,8 @@ def _is_narrow(node: Ball) -> bool:
 def suits_blas(node: Sum, arithmetic: Arithmetic) -> bool:
     (terms,) = node.operands
     return (
-        isinstance(terms, Apply)
+        node.primitive is primitives.ADD
+        and isinstance(terms, Apply)
         and terms.primitive is primitives.MULTIPLY
         and not arithmetic.limited
         and terms.size >= _WORTHWHILE

@@ -11,6 +11,7 @@ import numpy as np
 from conformance.references.devices import Layout, Pass
 from conformance.references.formats import Array
 from conformance.references.gpu.sources import DTYPE_CODES, Access, Form, kernel_source
+from conformance.references.primitives import Primitive
 from conformance.references.stages import Accumulate, Compute, Load, Placement
 
 if TYPE_CHECKING:
@@ -81,8 +82,8 @@ class GpuJob:
         ]
         reads = iter(self.sources)
         self.steps = tuple(next(reads).access if isinstance(step, Load) else step for step in stage.steps)
-        if stage.sums:
-            self._sum(along, contiguous=by_pace[-1] in along)
+        if stage.fold:
+            self._sum(along, stage.fold, contiguous=by_pace[-1] in along)
         elif along:
             self._scan(along)
         else:
@@ -141,7 +142,7 @@ class GpuJob:
         parts = -(-length // (_PER_THREAD * _WARP)) * _WARP
         self._launch(self.steps, self.sources, self.targets, along, _interleaved(parts, length, True))
 
-    def _sum(self, along: list[int], *, contiguous: bool) -> None:
+    def _sum(self, along: list[int], primitive: Primitive, *, contiguous: bool) -> None:
         length = self._length(along)
         # Along a contiguous axis, eight threads read a whole sector of float32 between them.
         wanted = max(-(-_THREADS // self.positions), 8 if contiguous else 1)
@@ -150,14 +151,14 @@ class GpuJob:
         fold: Literal["add", "merge"] = "add"
         while split.parts > 1:
             totals = self._partial_sums(split)
-            self._launch(steps, sources, [totals], along, split, fold)
+            self._launch(steps, sources, [totals], along, split, (fold, primitive))
             # The parts are the next round's axis.
             along = [len(self.extents)]
             self.extents[along[0]] = split.parts
             sources = [totals._replace(strides={**totals.strides, along[0]: totals.words["part"]})]
             steps, fold = (totals.access,), "merge"
             split = _interleaved(-(-split.parts // _MERGED), split.parts, contiguous)
-        self._launch(steps, sources, self.targets, along, split, fold, closes=True)
+        self._launch(steps, sources, self.targets, along, split, (fold, primitive), closes=True)
 
     def _scan(self, along: list[int]) -> None:
         """With few lines, each is cut into parts, and a first launch sums every part."""
@@ -176,7 +177,7 @@ class GpuJob:
                 totals,
                 along,
                 split,
-                "add",
+                ("add", scans[0].fold),
             )
         self._launch(self.steps, self.sources, self.targets, along, split, earlier=totals)
 
@@ -200,7 +201,7 @@ class GpuJob:
         targets: Sequence[_Array],
         along: list[int],
         split: _Split,
-        fold: Literal["add", "merge"] | None = None,
+        fold: tuple[Literal["add", "merge"], Primitive] | None = None,
         *,
         closes: bool = False,
         earlier: Sequence[_Array] = (),

@@ -10,7 +10,7 @@ typedef unsigned long long bits;
          task += (word)gridDim.x * blockDim.x)
 
 // In the order of formats.DTYPES.
-enum { FLOAT64, FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64 };
+enum { FLOAT64, FLOAT32, FLOAT16, BFLOAT16, E5M2, E4M3, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64, BOOL };
 
 INLINE double from_bits(bits x) { return __longlong_as_double((word)x); }
 INLINE bits to_bits(double x) { return (bits)__double_as_longlong(x); }
@@ -40,6 +40,14 @@ INLINE bits narrowed(double x, int exponent_bits, int fraction_bits) {
     return aligned >> 63 << (exponent_bits + fraction_bits) | size;
 }
 
+// With one more exponent bit, all of its values are finite ones.
+INLINE double widened_e4m3(bits x) { return (x & 0x7f) == 0x7f ? nan : widened(x >> 7 << 8 | (x & 0x7f), 5, 3) * 256.0; }
+
+INLINE bits narrowed_e4m3(double x) {
+    bits wider = narrowed(x / 256.0, 5, 3);
+    return fabs(x) < inf ? wider >> 8 << 7 | (wider & 0x7f) : 0x7f;
+}
+
 INLINE double high_half(word dtype, word at) {
     return (dtype == INT64 ? (double)(*(word *)at >> 32) : (double)(*(bits *)at >> 32)) * 4294967296.0;
 }
@@ -52,7 +60,10 @@ INLINE double read_head(word dtype, word at) {
         case FLOAT32: return widened(*(unsigned *)at, 8, 23);
         case FLOAT16: return widened(*(unsigned short *)at, 5, 10);
         case BFLOAT16: return widened(*(unsigned short *)at, 8, 7);
+        case E5M2: return widened(*(unsigned char *)at, 5, 2);
+        case E4M3: return widened_e4m3(*(unsigned char *)at);
         case INT8: return *(signed char *)at;
+        case BOOL:
         case UINT8: return *(unsigned char *)at;
         case INT16: return *(short *)at;
         case UINT16: return *(unsigned short *)at;
@@ -64,7 +75,7 @@ INLINE double read_head(word dtype, word at) {
 
 // What float64 cannot hold of a 64-bit integer.
 INLINE double read_rest(word dtype, word at) {
-    return dtype < INT64 ? 0.0 : low_half(at) - (read_head(dtype, at) - high_half(dtype, at));
+    return dtype < INT64 || dtype == BOOL ? 0.0 : low_half(at) - (read_head(dtype, at) - high_half(dtype, at));
 }
 
 INLINE void write_value(word dtype, word at, double head, double tail) {
@@ -76,6 +87,8 @@ INLINE void write_value(word dtype, word at, double head, double tail) {
         else *(unsigned *)at = (unsigned)narrowed(head, 8, 23);
     } else if (dtype <= BFLOAT16) {
         *(unsigned short *)at = (unsigned short)(dtype == FLOAT16 ? narrowed(head, 5, 10) : narrowed(head, 8, 7));
+    } else if (dtype <= E4M3) {
+        *(unsigned char *)at = (unsigned char)(dtype == E5M2 ? narrowed(head, 5, 2) : narrowed_e4m3(head));
     } else if (dtype < INT64) {
         if (dtype <= UINT8) *(unsigned char *)at = (unsigned char)(word)head;
         else if (dtype <= UINT16) *(unsigned short *)at = (unsigned short)(word)head;

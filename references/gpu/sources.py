@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from conformance.references.formats import DTYPES, DType
 from conformance.references.kernels import SETTINGS, Kernel, Kernels, Planes, planes_read
+from conformance.references.primitives import Primitive
 from conformance.references.scalar import Scalar, Term, assignments, spelling
 from conformance.references.stages import Accumulate, Compute
 
@@ -40,7 +41,7 @@ class Form(NamedTuple):
     kernels: Kernels
     steps: tuple[Access | Compute | Accumulate, ...]
     # "add" terms or "merge" totals into one total, which is then closed or stored as it is.
-    fold: Literal["add", "merge"] | None
+    fold: tuple[Literal["add", "merge"], Primitive] | None
     closes: bool
     last: Kernel | None
     further: tuple[Access, ...]
@@ -144,12 +145,14 @@ class _Printer:
                     values.append(
                         kernels.step(primitive, free_if_exact).formula(*(values[each] for each in operands))
                     )
-                case Accumulate(operand):
-                    total, running, names = accumulate(kernels.add_term, values[operand])
-                    values.append(kernels.close_sum.formula(running))
+                case Accumulate(operand, fold):
+                    folding = kernels.folding(fold)
+                    total, running, names = accumulate(folding.add_term, values[operand])
+                    values.append(folding.close.formula(running))
         if form.fold:
-            total, _, _ = accumulate(kernels.add_term if form.fold == "add" else kernels.merge, values[-1])
-            result = kernels.close_sum.formula(total) if form.closes else total
+            folding = kernels.folding(form.fold[1])
+            total, _, _ = accumulate(folding.add_term if form.fold[0] == "add" else folding.merge, values[-1])
+            result = folding.close.formula(total) if form.closes else total
             return [], self.block(updates), self.block(self.writes(result, "start{n} + part * part_of{n}"))
         further = [self.read(access, "at{n}", values) for access in form.further]
         result = form.last.formula(values[-1], *further) if form.last else values[-1]
@@ -158,7 +161,7 @@ class _Printer:
             earlier = self.read(
                 Access(DTYPES["float64"], kernels.total_planes), "start{n} + earlier * part_of{n}", values
             )
-            merged = self.block(_assigned(names, kernels.merge.formula(total, earlier)))
+            merged = self.block(_assigned(names, folding.merge.formula(total, earlier)))
             before = ["for (word earlier = 0; earlier < part; earlier++) {", *_indented(merged), "}"]
         return before, body, []
 
