@@ -21,7 +21,7 @@ from conformance.lineup import our_gpu, require_card, why_no_card
 from conformance.profiles import PROFILES
 from conformance.reports import wording
 from conformance.reports.folder import check_writable, write_report
-from conformance.reports.model import PASSING
+from conformance.reports.model import PASSING, Coverage
 from conformance.reports.terminal import describe_finding, summary
 from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
 from conformance.workers import Target, installed, known_targets, parse_targets
@@ -121,7 +121,9 @@ def replay(arguments: Namespace) -> int:
             raise UsageError(f"{subject.name} cannot run this witness: {trial.outcome.message}.")
         found = Inquiry(subject, [trial], established=[stored.cause]).assess(trial)
         if found.cause:
-            shown, _ = finding(subject, [], found, count=1, cases=1, worst=harm(found))
+            call = stored.sample.call
+            row = Coverage(call.operator.name, subject.name, call.dtype.name, call.gradient, 1, 0, {}, {}, 0)
+            shown, _ = finding(subject, [], found, row, count=1, worst=harm(found))
             print(describe_finding(shown))
         else:
             print(f"{found.grade.upper()}  {stored.sample.call}  {subject.name}")

@@ -15,7 +15,8 @@ from conformance.signatures import Draw, Signature
 
 # Arrays (as `Ball`s while tracing) and parameters by name. What the caller left out is absent.
 Arguments = Mapping[str, Any]
-Differentiate = Callable[[Callable[..., Any], Arguments, Sequence[Ball], tuple[str, ...]], Any]
+Definition = Callable[..., Any]
+Differentiate = Callable[[Definition, Arguments, Sequence[Ball], tuple[str, ...]], Any]
 
 FLOATS = tuple(dtype.name for dtype in WORKING_FORMATS)
 
@@ -27,6 +28,7 @@ class Variant:
     cause: Cause
     changes: Mapping[str, Any] | Callable[[Arguments], Mapping[str, Any]] = field(default_factory=dict)
     when: Callable[[Arguments], object] = lambda arguments: True
+    rewrite: Callable[[Definition], Definition] | None = None  # for a definition with no step to replace
     dtype: Callable[[DType], DType] | None = None  # from the first input's dtype to the result's
     differentiate: Differentiate | None = None  # replaces the reverse pass
     only_gradient: bool = False
@@ -75,7 +77,7 @@ def _atoms(hint: Any) -> Iterator[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    definition: Callable[..., Any]
+    definition: Definition
     cases: Callable[[Draw], Signature]
     integers: tuple[str, ...] = ()  # the integer dtypes that cases use
     # From the dtypes of the `typed` arrays to the result's, or to one for each output.
@@ -90,6 +92,11 @@ class Operator:
     elementwise: bool = False  # each result comes from one element of each array, after broadcasting
     recipes: tuple[str, ...] = ()  # its own hard values, beside those that every operator gets
     shares: Mapping[str, float] = field(default_factory=dict)  # of a profile's signatures, by size; else 1
+    staples: Sequence[Signature] = ()  # every float dtype gets these, forward, whatever the seed and profile
+    integer_staples: Sequence[Signature] = ()
+    # Given small whole numbers for arrays and "cotangent", what to replace so that every partial sum is
+    # exact. None if this call has no such input, and then the budget alone grants an order of summation.
+    order_proof: Callable[[Arguments], Arguments | None] = lambda arguments: {}
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     ragged: bool = False  # an input may be a list of samples
     signed_zeros: bool = False  # the sign of a zero result is defined

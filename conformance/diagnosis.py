@@ -61,9 +61,9 @@ _NARROW = (causes.NARROW_INTERMEDIATES, causes.NARROW_RANGE, causes.NARROW_ACCUM
 
 def storage_format(answer: Answer) -> Format | None:
     """The arrays' format, if it is narrower than the one that an honest implementation works in."""
-    formats = (
-        WORKING_FORMATS.get(array.dtype) for array in (*answer.call.flat, *answer.got) if array is not None
-    )
+    call = answer.call
+    results = () if call.inputs and call.params.get("dtype") else answer.got  # which are only converted
+    formats = (WORKING_FORMATS.get(array.dtype) for array in (*call.flat, *results) if array is not None)
     return next((each for each in formats if each and each.precision < FLOAT32.precision), None)
 
 

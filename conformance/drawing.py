@@ -13,7 +13,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, TypeVar
 
 import hypothesis
@@ -165,29 +165,34 @@ def _counts(each: float, dtypes: tuple[str, ...], first: int) -> dict[str, int]:
     }
 
 
+def _drawn(
+    operator: Operator, profile: Profile, size: str, dtypes: tuple[str, ...], gradient: bool, stream: int
+) -> Iterator[tuple[str, list[Signature]]]:
+    integer = dtypes is not FLOATS
+    counts = _counts(getattr(profile, size) * operator.shares.get(size, 1) / (1 + integer), dtypes, stream)
+    strategy = signatures(operator, size, profile, integer=integer, gradient=gradient)
+    wanted = sum(counts.values())
+    drawn = _examples(strategy, max(wanted * _OVERSAMPLING, _LEAST_POOL), stream) if wanted else []
+    staples = operator.integer_staples if integer else operator.staples
+    pool: list[Signature] = []
+    used: Counter[Any] = Counter()
+    for dtype, count in counts.items():
+        pool = pool if len(pool) >= count else drawn.copy()
+        yield dtype, [*_varied(pool, count, used), *(staples if size == "medium" and not gradient else ())]
+
+
 def draw_cases(operator: Operator, profile: Profile, seed: int) -> Iterator[Case]:
     """The cases of every dtype and direction. Selecting among them does not change them."""
-    for dtypes, gradient in ((FLOATS, False), (FLOATS, True), (operator.integers, False)):
-        for size in SIZES:
-            each = getattr(profile, size) * operator.shares.get(size, 1) * (1 if dtypes is FLOATS else 0.5)
-            if not each or not dtypes or (gradient and not operator.differentiable):
-                continue
-            stream = zlib.crc32(f"{seed} {operator.name} {dtypes} {gradient} {size}".encode())
-            counts = _counts(each, dtypes, stream)
-            strategy = signatures(operator, size, profile, integer=dtypes is not FLOATS, gradient=gradient)
-            drawn = _examples(strategy, max(sum(counts.values()) * _OVERSAMPLING, _LEAST_POOL), stream)
-            pool: list[Signature] = []
-            used: Counter[Any] = Counter()
-            for dtype, count in counts.items():
-                pool = pool if len(pool) >= count else drawn.copy()
-                for turn, signature in enumerate(_varied(pool, count, used)):
-                    own = zlib.crc32(f"{stream} {dtype} {turn}".encode())
-                    recipes = _recipes(operator, dtype, size, signature, stream + turn)
-                    threads = 1 + own % 2 if size in _RECIPES_PER_CASE else 1
-                    params = {name: dtype if v == OWN_DTYPE else v for name, v in signature.params.items()}
-                    yield Case(
-                        operator.name, dtype, gradient, signature.operands, params, recipes, own, threads
-                    )
+    kinds = [(FLOATS, False), *[(FLOATS, True)] * bool(operator.differentiable), (operator.integers, False)]
+    for (dtypes, gradient), size in product(kinds, SIZES):
+        stream = zlib.crc32(f"{seed} {operator.name} {dtypes} {gradient} {size}".encode())
+        for dtype, chosen in _drawn(operator, profile, size, dtypes, gradient, stream):
+            for turn, signature in enumerate(chosen):
+                own = zlib.crc32(f"{stream} {dtype} {turn}".encode())
+                recipes = _recipes(operator, dtype, size, signature, stream + turn)
+                threads = 1 + own % 2 if size in _RECIPES_PER_CASE else 1
+                params = {name: dtype if v == OWN_DTYPE else v for name, v in signature.params.items()}
+                yield Case(operator.name, dtype, gradient, signature.operands, params, recipes, own, threads)
 
 
 if __name__ == "__main__":

@@ -75,10 +75,13 @@ def _trace(call: Call, variants: Variants) -> Graph:
         else None
     )
 
-    structure = operator.definition(**arguments)
+    definition = operator.definition
+    for variant in reversed(variants):  # readings come first, and wrap the other variant
+        definition = variant.rewrite(definition) if variant.rewrite else definition
+    structure = definition(**arguments)
     guards = [(each.operands[1], each.reason) for each in leaves(structure) if isinstance(each, Guarded)]
     if call.gradient:
-        structure = differentiate(operator.definition, arguments, list(unused), call.wrt)
+        structure = differentiate(definition, arguments, list(unused), call.wrt)
         dtypes = [array.dtype for name in call.wrt for array in leaves(call.arrays[name])]
     structure = mapped(_unguarded, structure)
     outputs = list(leaves(structure))

@@ -70,11 +70,16 @@ def _differing(trial: Trial, other: Outcome, who: str, cause: Cause, conclusive:
     return found._replace(blemish=Blemish(cause, place))
 
 
+def _kind_of_call(trial: Trial) -> str:
+    return f"{trial.sample.call.signature} {trial.sample.layouts} {trial.sample.threads}"
+
+
 class Inquiry:
     def __init__(self, subject: Subject, trials: Sequence[Trial], established: Sequence[str] = ()) -> None:
         """`established` names causes that an earlier inquiry showed beyond doubt."""
         self.subject, self.evidence = subject, Evidence(trials)
         self._order_checks: dict[str, Assessment | None] = {}
+        self._probed: set[str] = set()
         self._preference: dict[Variants, int] = {}
         self._established = set(established)
         self._known: dict[tuple[Variants, Arithmetic], Explanation] = {}
@@ -200,18 +205,23 @@ class Inquiry:
             return _graded(trial, excuse.cause, _EXCUSED, excuse.fit.conclusive)
         if not trial.order_proof and (hidden := self._order_check(trial)):
             return hidden
-        cause, evidence = excuse.cause, _EXCUSED + _ORDER_PROOF
+        cause, evidence = excuse.cause, _EXCUSED + _ORDER_PROOF * self._is_probed(trial)
         if (narrow := diagnosis.narrow_intermediates()) and reruns.is_tight_in_float32(self.subject, trial):
             cause, evidence = narrow.cause, _NARROW
         elif cause is causes.SUMMATION_ORDER and reruns.passes_when_contiguous(self.subject, trial):
             cause, evidence = causes.STRIDED_SUMMATION, _STRIDED
         return _graded(trial, cause, evidence, excuse.fit.conclusive)
 
+    def _is_probed(self, trial: Trial) -> bool:
+        return trial.order_proof or _kind_of_call(trial) in self._probed
+
     def _order_check(self, trial: Trial) -> Assessment | None:
         """The failure that order-proof input shows for this call, if any."""
-        key = f"{trial.sample.call.signature} {trial.sample.layouts} {trial.sample.threads}"
+        key = _kind_of_call(trial)
         if key not in self._order_checks:
-            probes = self.subject.trials(list(order_proof_samples(trial.sample)))
+            samples = list(order_proof_samples(trial.sample))
+            probes = self.subject.trials(samples) if samples else []
+            self._probed.update([key] * bool(probes))
             for probe in probes:
                 probe.order_proof = True
             found = (self.assess(probe) for probe in probes if probe.outcome.status != "skipped")

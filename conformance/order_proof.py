@@ -76,4 +76,11 @@ def order_proof_samples(sample: Sample) -> Iterator[Sample]:
             if call.gradient
             else None
         )
+        own = call.operator.order_proof(
+            {**arrays, **params, **({"cotangent": cotangent} if call.gradient else {})}
+        )
+        if own is None:
+            return
+        arrays = {name: own.get(name, value) for name, value in arrays.items()}
+        cotangent = own.get("cotangent", cotangent)
         yield replace(sample, ordinariness=0.9).with_arrays(arrays, params=params, cotangent=cotangent)

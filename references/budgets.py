@@ -75,7 +75,8 @@ def _carried(
         return ordinary
     pairs = list(zip(heads, widths, strict=True))
     if primitive.needs_signs:
-        known = reduce(and_, ((width == 0) | (width * MARGIN < abs(head)) for head, width in pairs))
+        rooms = zip(local.rooms or map(abs, heads), widths, strict=True)
+        known = reduce(and_, ((width == 0) | (width * MARGIN < room) for room, width in rooms))
         if len(pairs) > 1:
             known = reduce(or_, (is_nan(head) & (width == 0) for head, width in pairs), known)
     else:
@@ -119,7 +120,8 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
     inherited = local.spread(*errors)
     if primitive.roundings:
         share = primitive.roundings * settings.unit
-        rounding = share * size + share * inherited if tier.careful else share * (size + inherited)
+        scale = size if local.scale is None else local.scale
+        rounding = share * scale + share * inherited if tier.careful else share * (scale + inherited)
         if free_if_exact:
             exact = (inherited == 0) & (radius == 0) & _is_representable(context, local.value)
             rounding = where(exact, 0.0, rounding)

@@ -31,7 +31,7 @@ from conformance.references.tiers import Number, Rounded, Tier
 
 PRECISIONS = (384, 2560, 20480)
 _BOUND_PRECISION = 64
-_flint_context = threading.Lock()  # FLINT's working precision is global
+FLINT_LOCK = threading.RLock()  # FLINT's working precision is global
 
 
 class Wide(NamedTuple):
@@ -39,11 +39,11 @@ class Wide(NamedTuple):
     head: arf
 
 
-def _wide(x: arb | float) -> Wide:
+def wide(x: arb | float) -> Wide:
     if isinstance(x, float):
         return Wide(arb(x) if x and math.isfinite(x) else x, arf(x))
     if x.is_zero():
-        return _wide(0.0)
+        return wide(0.0)
     mantissa, exponent = map(int, x.man_exp())
     # Keep 64 bits. The mantissa is odd, so whatever is dropped is non-zero: the low bit says so.
     dropped = max(mantissa.bit_length() - 64, 0)
@@ -66,15 +66,15 @@ class ArbTier(Tier):
 
     def _compute(self, operation: Callable[..., Any], *operands: Wide) -> Rounded:
         if any(isinstance(x.exact, float) for x in operands):
-            return _wide(float(operation(*map(_stand_in, operands)))), 0.0
+            return wide(float(operation(*map(_stand_in, operands)))), 0.0
         outer, ctx.prec = ctx.prec, self.precision
         ball = operation(*(x.exact for x in operands))
         ctx.prec = outer
-        return _wide(ball.mid()), 0.0 if ball.is_exact() else to_arf(ball.rad())
+        return wide(ball.mid()), 0.0 if ball.is_exact() else to_arf(ball.rad())
 
     def number(self, head: Scalar, tail: Scalar = 0.0) -> Number:
         is_ordinary = isinstance(head, int) or (isinstance(head, arf) and head.is_finite())
-        return _wide(arb(head) if is_ordinary else float(head))
+        return wide(arb(head) if is_ordinary else float(head))
 
     def head(self, x: Number) -> Scalar:
         return x.head
@@ -99,11 +99,11 @@ class ArbTier(Tier):
 
     def sqrt(self, x: Number) -> Rounded:
         if x.head < 0:
-            return _wide(math.nan), 0.0
+            return wide(math.nan), 0.0
         return (x, 0.0) if isinstance(x.exact, float) else self._compute(arb.sqrt, x)
 
     def floor(self, x: Number) -> Number:
-        return x if isinstance(x.exact, float) else _wide(arb(floor(to_arf(x.exact))))
+        return x if isinstance(x.exact, float) else wide(arb(floor(to_arf(x.exact))))
 
     def negate(self, x: Number) -> Number:
         return Wide(-x.exact if isinstance(x.exact, float) else x.exact.neg(exact=True), -x.head)
@@ -124,13 +124,13 @@ class ArbTier(Tier):
             return cell
         size, half = abs(cell.value.head), self.precision // 2
         if not size > cell.radius:
-            return cell._replace(value=_wide(0.0), radius=0.0) if cell.radius < arf((1, -half)) else cell
+            return cell._replace(value=wide(0.0), radius=0.0) if cell.radius < arf((1, -half)) else cell
         mantissa, exponent = map(int, cell.value.exact.man_exp())
         dropped = max(mantissa.bit_length() - half, 0)
         short = (mantissa + (1 << dropped >> 1)) >> dropped
         is_near = arf((abs(mantissa - (short << dropped)), exponent)) < cell.radius * primitives.MARGIN
         if is_near and cell.radius < size * arf((1, -half * 3 // 2)):
-            return cell._replace(value=_wide(arb(arf((short, exponent + dropped)))), radius=0.0)
+            return cell._replace(value=wide(arb(arf((short, exponent + dropped)))), radius=0.0)
         return cell
 
 
@@ -164,7 +164,7 @@ class ExactEvaluation:
 
     def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
         context = self._context(question.dtype)
-        with _flint_context, np.errstate(all="ignore"), ctx.workprec(_BOUND_PRECISION):
+        with FLINT_LOCK, np.errstate(all="ignore"), ctx.workprec(_BOUND_PRECISION):
             self._evaluate(root)
             cells, given = self.cells[root], self._read(np.zeros(()) if got is None else got)
             ctx.prec = self.tier.precision + _BOUND_PRECISION  # so that a tail counts to its last bit
@@ -244,7 +244,7 @@ class ExactEvaluation:
 
     def _sum(self, node: Sum | Scan, operand: _Cells) -> _Cells:
         terms = [budgets.as_term(self.tier, node.primitive, cell) for cell in operand.distinct]
-        nothing = Cell(_wide(0.0), arf(0), arf(0), mass=arf(0))
+        nothing = Cell(wide(0.0), arf(0), arf(0), mass=arf(0))
 
         def merge(a: Cell, b: Cell) -> Cell:
             both = budgets.merge(self.context, node.primitive, a, b)

@@ -34,6 +34,9 @@ class Local(NamedTuple):
     spread: Callable[..., Scalar]
     own_error: Scalar = 0.0
     special: Condition = False  # IEEE 754's table of special cases gave the value
+    # How far each operand may move before the special case ends. By default, as far as zero.
+    rooms: tuple[Scalar, ...] | None = None
+    scale: Scalar = None  # what `roundings` is relative to, where terms of the result may cancel
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +164,7 @@ def _select(tier: Tier, condition: Number, a: Number, b: Number) -> Local:
 
 def _maximum(tier: Tier, a: Number, b: Number) -> Local:
     difference = _difference(tier, a, b)
-    second = (difference < 0) | is_nan(tier.head(b))
+    second = (difference < 0) | is_nan(tier.head(b)) | ((difference == 0) & tier.is_negative(a))
 
     def spread(da: Scalar, db: Scalar) -> Scalar:
         return where(_crosses(abs(difference), da + db), larger(da, db), where(second, db, da))

@@ -84,17 +84,20 @@ INTEGERS_GIVE_FLOAT32 = Variant(
 
 def default_eps(eps: float) -> Variant:
     cause = Cause(
-        f"default-eps-{eps:g}", "convention", f"eps defaults to {eps:g} instead of 0.", "Pass eps explicitly."
+        f"default-eps-{eps:g}",
+        "convention",
+        f"eps defaults to {eps:g}, unlike the definition's.",
+        "Pass eps explicitly.",
     )
     return Variant(cause, {"eps": eps}, when=lambda arguments: "eps" not in arguments, combines=True)
 
 
-def default_axis(axis: int, instead: str) -> Variant:
+def default_axis(axis: int, instead: str = "") -> Variant:
     name = {-1: "last", 0: "first", 1: "second"}[axis]
     cause = Cause(
         f"default-axis-{name}",
         "convention",
-        f"axis defaults to {axis} instead of {instead}.",
+        f"axis defaults to {axis}, unlike the definition's.",
         "Pass axis explicitly.",
     )
     return Variant(cause, {"axis": axis}, when=lambda arguments: "axis" not in arguments, combines=True)
