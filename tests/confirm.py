@@ -1,79 +1,167 @@
 """Check a report with code that shares nothing with the judge: `python tests/confirm.py FOLDER`.
 
-Every `wrong` must be farther from the oracle's value than the sound implementations are, and every
-reproducer must exit 1 in a clean process.
+The oracle must confirm every `wrong`, by a rule that knows nothing of budgets, and every reproducer must
+exit 1 in a process of its own. Ctrl-C prints what has been checked so far.
 """
 
+import argparse
+import random
+import re
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-import oracle
-from sound import SOUND
-from subjects import call_on
+from forking import PATIENCE
+from second_opinion import is_wrong
 
 from conformance import lanes, witnesses
 from conformance.calls import leaves
-from conformance.reports.model import Results
+from conformance.reports.model import PASSING, Results
 from conformance.workers import parse_targets
 
+FORKING = Path(__file__).with_name("forking.py")
+_OWN_FAULT = re.compile(r"^(NameError|SyntaxError|IndentationError|ModuleNotFoundError)\b", re.MULTILINE)
+_SECONDS_BETWEEN_REPORTS = 10
 
-def _flat(result):
-    return np.concatenate([np.ravel(each).astype(np.longdouble) for each in leaves(result)])
 
-
-def _errors(result, true):
-    got, true = _flat(result), _flat(true)
-    with np.errstate(all="ignore"):
-        errors = np.where(got == true, 0, np.abs(got - true))
-    return np.where(
-        np.isnan(true), np.where(np.isnan(got), 0, np.inf), np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
-    )
+def _place(where, call):
+    """The output and the element that a witness names, as in "result[1][0, 2]" or "dweight[3]"."""
+    name, indices = where.partition("[")[0], re.findall(r"\[(.*?)\]", where)
+    indices = [tuple(map(int, each.split(","))) for each in indices]
+    if not call.gradient:
+        return 0, indices
+    before = call.wrt[: call.wrt.index(name[1:])] if name else ()
+    return sum(len(list(leaves(call.arrays[each]))) for each in before), indices
 
 
 def is_confirmed(finding, folder):
     sample = witnesses.load(folder / finding.witness.path).sample
     (subject,) = lanes.subjects(parse_targets([finding.target]), sys.executable)
-    got, true = subject.trial(sample).outcome.output, call_on(oracle, sample.call)
-    if [(each.shape, each.dtype) for each in leaves(got)] != [
-        (each.shape, each.dtype) for each in leaves(true)
-    ]:
-        return True
-    honest = [
-        _errors(call_on(SOUND[name], sample.call), true) for name in ("pairwise", "blocked", "float64-inside")
-    ]
-    return bool(np.any(_errors(got, true) > np.max(honest, axis=0)))
+    (outcome,), call = subject.outcomes([sample], []), sample.call
+    if outcome.status != "returned":
+        return False
+    got, (output, indices) = list(leaves(outcome.output)), _place(finding.witness.where, call)
+    if finding.witness.where and len(indices) > bool(got[output].ndim):  # the first counts outputs
+        output += indices.pop(0)[0]
+    return is_wrong(call, got, output, indices[0] if indices else ())
+
+
+def _shows(finding, status, printed):
+    """A script that breaks also exits 1, so it must have come as far as the library."""
+    if status != 1 or _OWN_FAULT.search(printed) or "import conformance" in finding.reproducer:
+        return False
+    return (
+        finding.grade == "error"
+        or "is invalid" in finding.evidence
+        or bool(re.search("^got ", printed, re.M))
+    )
 
 
 def reproduces(finding):
+    """In a fresh interpreter."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "reproducer.py")
         script.write_text(finding.reproducer)
-        done = subprocess.run([sys.executable, "-I", script], capture_output=True, text=True, cwd=folder)
-    shows = finding.grade == "error" or "got" in done.stdout or "is invalid" in finding.evidence
-    return done.returncode == 1 and shows and "import conformance" not in finding.reproducer
+        try:
+            done = subprocess.run(
+                [sys.executable, "-I", script], capture_output=True, text=True, cwd=folder, timeout=PATIENCE
+            )
+        except subprocess.TimeoutExpired:
+            return False
+    return _shows(finding, done.returncode, done.stdout + done.stderr)
 
 
-def main(folder):
-    findings = Results.from_json((folder / "results.json").read_text()).findings
+class Forks(ExitStack):
+    """Runs reproducers in forks of a parent that has imported their library. Each thread has its own."""
+
+    def __init__(self):
+        super().__init__()
+        self._own = threading.local()
+
+    def _parent(self, library):
+        if getattr(self._own, "library", None) != library:
+            if hasattr(self._own, "parent"):
+                self._own.parent.communicate()
+            command, pipe = [sys.executable, "-I", FORKING, library], subprocess.PIPE
+            self._own.parent = self.enter_context(
+                subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+            )
+            self._own.library = library
+        return self._own.parent
+
+    def reproduces(self, finding):
+        if ":cuda" in finding.target:  # a driver does not survive a fork
+            return reproduces(finding)
+        parent = self._parent(finding.target.partition(":")[0])
+        with tempfile.TemporaryDirectory() as folder:
+            script = Path(folder, "reproducer.py")
+            script.write_text(finding.reproducer)
+            print(script, file=parent.stdin, flush=True)
+            status = int(parent.stdout.readline())
+            return _shows(finding, status, script.with_suffix(".out").read_text(errors="replace"))
+
+
+def check(title, test, findings, jobs):
+    """Prints each failure as it comes, and a count at the end, even if that end is an interruption."""
+    passed, failed, reported = 0, 0, time.monotonic()
+
+    def failure(finding):
+        try:
+            return None if test(finding) else finding.id
+        except Exception as error:
+            return f"{finding.id}: {error!r}"
+
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for found in pool.map(failure, findings):
+            passed, failed = passed + (not found), failed + bool(found)
+            if found:
+                print(f"  FAILED {found}", flush=True)
+            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+                reported = time.monotonic()
+                print(f"  {passed + failed} of {len(findings)} checked", file=sys.stderr, flush=True)
+    finally:
+        unchecked = len(findings) - passed - failed
+        print(
+            f"{passed} of {passed + failed} {title}" + f"; {unchecked} not checked" * bool(unchecked),
+            flush=True,
+        )
+        pool.shutdown(cancel_futures=True)
+    return not failed
+
+
+def main(words=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--failing", action="store_true", help="leave out the findings that pass, as lossy")
+    parser.add_argument("--fresh", type=int, default=20, help="reproducers to run in fresh interpreters too")
+    parser.add_argument("--jobs", type=int, default=2)
+    options = parser.parse_args(words)
+    results = Results.from_json((options.folder / "results.json").read_text())
+    findings = [each for each in results.findings if not (options.failing and each.grade in PASSING)]
+    # Failing grades first, so that a check that is stopped has seen what matters most.
+    findings.sort(key=lambda each: (each.grade in PASSING, each.target.partition(":")[0]))
     wrong = [each for each in findings if each.grade == "wrong"]
-    doubted = [each.id for each in wrong if not is_confirmed(each, folder)]
-    print(
-        f"{len(wrong) - len(doubted)} of {len(wrong)} wrong findings confirmed by the oracle",
-        *doubted,
-        sep="\n  ",
-        flush=True,
-    )
-    with ThreadPoolExecutor(2) as pool:
-        broken = [
-            each.id for each, works in zip(findings, pool.map(reproduces, findings), strict=True) if not works
-        ]
-    print(f"{len(findings) - len(broken)} of {len(findings)} reproducers exit 1", *broken, sep="\n  ")
-    return int(bool(doubted or broken))
+    sample = random.Random(results.seed).sample(findings, min(options.fresh, len(findings)))
+    try:
+        with Forks() as forks:
+            passed = [
+                # One thread, since the oracle's precision is global.
+                check("wrong findings confirmed", lambda each: is_confirmed(each, options.folder), wrong, 1),
+                check("reproducers exit 1 in a fresh interpreter", reproduces, sample, options.jobs),
+                check("reproducers exit 1 in a fork", forks.reproduces, findings, options.jobs),
+            ]
+    except KeyboardInterrupt:
+        return 2
+    return int(not all(passed))
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from sound import LANES, Implementation, NewtonRsqrt, Rows, Summation, away_from_zero, sequential_total
+from sound import Implementation, NewtonRsqrt, Rows, away_from_zero
+from summations import LANES, Summation, sequential_total
 
 LONG_ROW = 4096
 

@@ -1,67 +1,18 @@
 """Honest implementations, as a kernel author would write them. The suite must pass every one."""
 
 import math
-from collections import namedtuple
 from fractions import Fraction
 
 import ml_dtypes
 import numba
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from summations import BLOCKED, PAIRWISE, SEQUENTIAL
 
-LANES, BLOCK = 16, 256
-
-# Both work along the last axis, in the dtype that they are given.
-Summation = namedtuple("Summation", "total scan")
-
-
-def chunks(rows, size):
-    """Splits the last axis, padding with -0, which changes no sum."""
-    *outer, length = rows.shape
-    padding = np.full((*outer, -length % size), -0.0, rows.dtype)
-    return np.concatenate([rows, padding], -1).reshape(*outer, -(-length // size), size)
-
-
-def sequential_scan(rows):
-    return np.add.accumulate(rows, -1, dtype=rows.dtype)
-
-
-def sequential_total(rows):
-    return sequential_scan(rows)[..., -1]
-
-
-def pairwise_scan(rows):
-    rows, step = rows.copy(), 1
-    while step < rows.shape[-1]:
-        rows[..., step:] = rows[..., step:] + rows[..., :-step]
-        step *= 2
-    return rows
-
-
-def pairwise_total(rows):
-    while rows.shape[-1] > 1:
-        pairs = chunks(rows, 2)
-        rows = pairs[..., 0] + pairs[..., 1]
-    return rows[..., 0]
-
-
-def blocked_scan(rows):
-    if rows.shape[-1] <= LANES:
-        return sequential_scan(rows)
-    blocks = sequential_scan(chunks(rows, LANES))
-    blocks[..., 1:, :] += blocked_scan(blocks[..., :-1, -1])[..., None]
-    return blocks.reshape(*rows.shape[:-1], math.prod(blocks.shape[-2:]))[..., : rows.shape[-1]]
-
-
-def blocked_total(rows):
-    if rows.shape[-1] > BLOCK:
-        return sequential_total(blocked_total(chunks(rows, BLOCK)))
-    return pairwise_total(sequential_total(chunks(rows, LANES).swapaxes(-1, -2)))
-
-
-SEQUENTIAL = Summation(sequential_total, sequential_scan)
-PAIRWISE = Summation(pairwise_total, pairwise_scan)
-BLOCKED = Summation(blocked_total, blocked_scan)
+FOUNDING = (
+    *("sum", "mean", "var", "std", "average", "cumsum", "sort", "round"),
+    *("matmul", "cosine_similarity", "normalize", "slice", "crop"),
+)
 
 
 class Rows:
@@ -127,9 +78,9 @@ def source_indices(begin, end, length, policy):
 
 
 class Implementation:
-    """Every operator, over one way to add. The small methods are the steps that variants replace."""
+    """The founding operators, over one way to add. The small methods are the steps that variants replace."""
 
-    operators = None  # all of them
+    operators = FOUNDING
 
     def __init__(self, summation=PAIRWISE, narrowest=np.float32):
         self.summation, self.narrowest = summation, narrowest
@@ -142,7 +93,7 @@ class Implementation:
 
     @np.errstate(all="ignore")
     def run(self, operator, method, *cotangent, **arguments):
-        if self.operators is not None and operator not in self.operators:
+        if operator not in self.operators or "where" in arguments:
             raise NotImplementedError(operator)
         return getattr(self, method)(*cotangent, **arguments)
 

@@ -1,67 +1,52 @@
 """The reference against an oracle in fractions and mpmath that shares no code with it."""
 
 import contextlib
+import os
+from dataclasses import replace
 
 import numpy as np
 import oracle
 import pytest
-from subjects import call_on, units
+from disagreements import disagreements
+from sampling import drawn, in_rotation, kinds_of
 
 import conformance
-from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
 from conformance.examination import prepared
 from conformance.fits import Answer
-from conformance.profiles import Profile
 from conformance.references import blocks, ladder
 from conformance.references.ball import Refused
 from conformance.references.truth import Effort
 from conformance.truths import Reference
 
 BFLOAT16 = np.dtype("bfloat16")
-
-
-def assert_same(mine, theirs, call):
-    for got, true in zip(leaves(mine), leaves(theirs), strict=True):
-        assert (got.dtype, got.shape) == (true.dtype, true.shape), call
-        same = (got == true) | ((got != got) & (true != true))
-        if call.gradient:  # where there is no derivative, either may say so with an infinity or NaN
-            same |= ~np.isfinite(got) & ~np.isfinite(true)
-        assert np.all(same), (str(call), call.flat, got, true)
-
-
-def check_against_oracle(name, seed, profile, dtypes=None, step=1):
-    checked = 0
-    for (operator, dtype, _), cases in units(tuple(OPERATORS), seed, profile).items():
-        if operator != name or (dtypes and dtype not in dtypes):
-            continue
-        for samples, _ in prepared(cases):
-            for call in (sample.call for sample in samples[:24:step]):
-                reference = Reference(call)
-                try:
-                    true = call_on(oracle, call)
-                except (ValueError, ZeroDivisionError):
-                    with pytest.raises(Refused):
-                        reference.rounded()
-                    continue
-                assert_same(reference.rounded(), true, call)
-                assert Answer(reference, true).fit.passed, call
-                assert call.gradient or Answer(reference, true).fit.exact, call
-                checked += 1
-    assert checked >= 10
+# Each fused kernel is compiled anew, so only some are tried. FUSED_TURN=1, 2, ... takes the others, or "all".
+TURN, TURNS = os.environ.get("FUSED_TURN", "0"), 8
+FUSED = [
+    (name, gradient)
+    for name, operator in OPERATORS.items()
+    for gradient in (False, True)[: 1 + bool(operator.differentiable)]
+    if TURN == "all" or in_rotation(range(TURNS), name, gradient) == int(TURN) % TURNS
+]
 
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_generated_cases_are_correctly_rounded(name):
-    """The recipes reach overflow, underflow, cancellation, ties, NaN and infinities."""
-    check_against_oracle(name, 11, Profile(tiny=4, medium=1, long=0, huge=0))
+    """The recipes reach overflow, cancellation, ties, NaN and infinities. `disagreements.py` tries more."""
+    checked = 0
+    for kind in kinds_of(name):
+        found, calls = disagreements(drawn(name, *kind, "tiny", 11), most_elements=60)
+        assert not found, min(found, key=len)
+        checked += calls
+    assert checked >= 10
 
 
-@pytest.mark.parametrize("name", OPERATORS)
-def test_fused_kernels_and_blocks_give_the_same(name, monkeypatch):
+@pytest.mark.parametrize(("name", "gradient"), FUSED)
+def test_fused_kernels_and_blocks_give_the_same(name, gradient, monkeypatch):
     monkeypatch.setattr(ladder, "_WORTH_FUSING", 1)
     monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 4)
-    check_against_oracle(name, 12, Profile(tiny=0, medium=1, long=0, huge=0), dtypes=["float32"])
+    found, _ = disagreements(drawn(name, "float32", gradient, "medium", 12), most_elements=400)
+    assert not found, min(found, key=len)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, (0, 2), None])
@@ -159,11 +144,12 @@ def test_windows_of_large_arrays_along_each_axis(axis, policy):
     assert conformance.judge("slice", x, output=true, **window).grade == "exact"
 
 
-@pytest.mark.parametrize("gradient", [False, True])
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize(("name", "gradient"), FUSED)
 def test_fused_kernels_agree_with_single_steps_across_many_tiles(name, gradient, monkeypatch):
-    cases = units(tuple(OPERATORS), 13, Profile(tiny=0, medium=0, long=2, huge=0))[name, "float32", gradient]
-    calls = [sample.call for samples, _ in prepared(cases) for sample in samples[1:3]]
+    cases = [
+        replace(drawn(name, "float32", gradient, "long", seed), recipes=("ordinary",)) for seed in (13, 14)
+    ]
+    calls = [sample.call for samples, _ in prepared(cases) for sample in samples]
     answers = []
     for call in calls:
         with contextlib.suppress(Refused, conformance.Undecided):

@@ -102,6 +102,10 @@ class Formula:
     on_integers: Callable | None = None  # replaces `function` if the result is an integer
     plain: bool = False  # `function` takes the arrays as they came
 
+    def dtypes(self, arguments):
+        dtypes = self.dtype(arguments)
+        return dtypes if isinstance(dtypes, tuple) else (dtypes,)
+
     def values(self, arguments, cotangent, **settings):
         """Each result before it is rounded, with its dtype; and whether any step was approximate."""
         with evaluating(tape=None if cotangent is None else [], **settings) as mode:
@@ -110,8 +114,7 @@ class Formula:
             inputs = [x for name in wanted for x in loaded[name].flat]
             for x in inputs:
                 x.sources = ()
-            dtypes = self.dtype(arguments)
-            dtypes = dtypes if isinstance(dtypes, tuple) else (dtypes,)
+            dtypes = self.dtypes(arguments)
             function = self.on_integers if self.on_integers and is_integer(dtypes[0]) else self.function
             results = function(**loaded)
             results = [each_of(real, each) for each in (results if isinstance(results, tuple) else [results])]

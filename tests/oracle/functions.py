@@ -72,7 +72,7 @@ def _power(x, y):
         # Only a number's kind counts here: its sign, its side of 1, and whether it is whole or odd.
         base = x.value if x.is_special else x.sign * (1 if abs(x) == 1 else 2 if abs(x) > 1 else 0.5)
         exponent = y.value if y.is_special else y.sign * float(abs(y.fraction) % 2 or 2)
-        return real(float(np.power(float(base), float(exponent))))
+        return real(float(np.float64(base) ** np.float64(exponent)))
     x, y = x.fraction, y.fraction
     if y.denominator == 1 and abs(y) * (x.numerator.bit_length() + abs(exponent_of(x))) < 4096:
         return real(x**y)

@@ -81,10 +81,8 @@ def instance_norm(x, weight=None, bias=None, eps=1e-5):
 
 
 def batch_norm_dtypes(arguments):
-    return (
-        of(inexact, *AFFINE)(arguments),
-        *(of(inexact, n)(arguments) for n in ("running_mean", "running_var")),
-    )
+    running = [arguments[name].dtype for name in ("running_mean", "running_var") if name in arguments]
+    return of(inexact, *AFFINE)(arguments), *running
 
 
 @formula(gradients=AFFINE, dtype=batch_norm_dtypes)
