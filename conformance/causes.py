@@ -103,6 +103,17 @@ LAYOUT = Cause(
     "The result is wrong for this memory layout and right for a contiguous copy.",
     "Pass a contiguous copy.",
 )
+POSITION = Cause(
+    "depends-on-position",
+    "wrong",
+    "Equal elements of one array get different results, as when a vector loop and its scalar tail disagree.",
+    "Do not rely on this input giving one answer.",
+)
+ZERO_SIGN_POSITION = POSITION._replace(
+    name="zero-sign-depends-on-position",
+    grade="lossy",
+    explanation="The sign of a zero depends on its position, as when a vector loop and its tail disagree.",
+)
 THREADS = Cause(
     "depends-on-threads",
     "wrong",

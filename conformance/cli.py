@@ -63,6 +63,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     listing = commands.add_parser("list", help="name the operators and targets")
     listing.add_argument("--json", action="store_true", help="for programs")
+    listing.add_argument("--markdown", action="store_true", help="the table of operators")
 
     replay = commands.add_parser("replay", help="run a witness again; exits 1 while it still diverges")
     replay.add_argument("witness", metavar="WITNESS", help="a file from a report's witnesses folder")

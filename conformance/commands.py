@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from conformance import lanes, runs, witnesses
+from conformance import lanes, listing, runs, witnesses
 from conformance.catalogue import OPERATORS
 from conformance.errors import UsageError, unknown_name
 from conformance.findings import finding, harm
@@ -72,17 +72,11 @@ def _lack(target: Target) -> str:
 
 
 def list_(arguments: Namespace) -> int:
-    operators = [
-        {
-            "name": each.name,
-            "inputs": list(each.inputs),
-            "parameters": list(each.parameters),
-            "dtypes": list(each.dtypes),
-            "variants": list(dict.fromkeys(variant.cause.name for variant in each.variants)),
-        }
-        for each in OPERATORS.values()
-    ]
+    if arguments.markdown:
+        print(listing.markdown(), end="")
+        return 0
     if arguments.json:
+        operators = list(map(listing.record, OPERATORS.values()))
         targets = {target.name: _lack(target) for target in known_targets()}
         present = [name for name, lack in targets.items() if not lack]
         print(json.dumps({"operators": operators, "targets": list(targets), "installed": present}, indent=1))

@@ -87,8 +87,10 @@ def _examine_one(
         # A switch can leave one case lossy and another wrong.
         gravest = [each for each in native if each.grade not in PASSING] or native
         shown = shrunk(inquiries[gravest[0].trial.outcome.composed], gravest)
+        # What passes is not worth a compilation only to show another library's value beside it.
+        asked = [peer for peer in peers if shown.grade not in PASSING or not peer.compiles]
         findings.append(
-            finding(subject, peers, shown, coverage, count=len(group), worst=max(map(harm, gravest)))
+            finding(subject, asked, shown, coverage, count=len(group), worst=max(map(harm, gravest)))
         )
     return coverage, findings
 

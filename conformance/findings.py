@@ -14,6 +14,7 @@ from conformance.descriptions import Difference, array_text, difference, kinds_t
 from conformance.fits import Answer
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
+from conformance.references.rounding import OUTSIDE
 from conformance.reports.model import Coverage, Finding, Witness
 from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
@@ -64,6 +65,12 @@ def _bulk(sample: Sample) -> float:
     return _READABLE + sum(size * len(zlib.compress(head)) / len(head) for size, head in heads)
 
 
+def _place(assessment: Assessment) -> Place | None:
+    if assessment.blemish or assessment.trial.outcome.status != "returned":
+        return assessment.blemish and assessment.blemish.place
+    return assessment.trial.answer.fit.worst(OUTSIDE)
+
+
 def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
     """A small and harmful one, made smaller while it keeps its cause and most of its size."""
     assessments = [each for each in assessments if not each.tentative] or assessments
@@ -91,7 +98,7 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
         return True
 
     if not best.trial.order_proof:  # other values would not be order-proof
-        shrink(best.trial.sample, still_shows)
+        shrink(best.trial.sample, still_shows, _place(best))
     return best
 
 

@@ -28,6 +28,7 @@ from conformance.graphs import Variants, graph_of
 from conformance.order_proof import order_proof_samples
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
+from conformance.references.rounding import ZERO_SIGN
 from conformance.reports.model import PASSING
 from conformance.reports.overview import WORST_FIRST
 from conformance.trials import Subject, Trial, first_difference, is_same
@@ -154,6 +155,10 @@ class Inquiry:
         if found := singular_convention(trial.answer, self.evidence.refutes_choice):
             return _graded(trial, found.cause, _SINGULAR, conclusive=False)._replace(blemish=found)
         if found := blemish(trial.answer):
+            if found.cause is causes.ZERO_SIGN and reruns.depends_on_position(
+                self.subject, trial, found.place, ZERO_SIGN
+            ):
+                return _graded(trial, causes.ZERO_SIGN_POSITION, reruns.EVERYWHERE)._replace(blemish=found)
             return _graded(trial, found.cause, _BLEMISH, fit.conclusive)._replace(blemish=found)
         if mirror := reruns.mirror_asymmetry(self.subject, trial):
             return _graded(trial, *mirror)

@@ -14,12 +14,16 @@ from conformance.cases import Sample
 from conformance.causes import Cause
 from conformance.declarations import Arguments
 from conformance.diagnosis import Diagnosis, Explanation, storage_format
+from conformance.elements import everywhere, has_elements
 from conformance.fits import Answer
 from conformance.graphs import Variants
 from conformance.references.formats import FORMATS, Array
+from conformance.references.rounding import OUTSIDE
 from conformance.signatures import Layout
 from conformance.trials import Flip, Subject, Trial
+from conformance.truths import Place
 
+EVERYWHERE = "With these operands in every position, only some of the results show it."
 NOT_MIRRORED = Cause(
     "not-mirror-symmetric",
     "lossy",
@@ -107,6 +111,17 @@ def decisive_flip(subject: Subject, trial: Trial) -> Flip | None:
     return None
 
 
+def depends_on_position(subject: Subject, trial: Trial, place: Place | None, flag: int) -> bool:
+    """Whether the operands at `place`, put everywhere, give results both with and without this flag."""
+    if not place or not has_elements(trial.sample):
+        return False
+    rerun = subject.trial(everywhere(trial.sample, place))
+    if rerun.outcome.status != "returned" or rerun.answer.fit.mismatch:
+        return False
+    flags = np.asarray(rerun.answer.fit.each("flags")[place.output]) & flag
+    return bool(flags.any() and not flags.all())
+
+
 def _moderate(array: Array) -> Array:
     """The same digits, with exponents an eighth as far from zero."""
     digits, exponents = np.frexp(array.astype(np.float64))
@@ -135,6 +150,8 @@ def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sa
 
 def isolate(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
     """The first change that makes the call pass, and the evidence in words."""
+    if depends_on_position(subject, trial, trial.answer.fit.worst(OUTSIDE), OUTSIDE):
+        return causes.POSITION, EVERYWHERE
     # A rerun must not pass by a standard that the trial itself meets.
     is_narrow = Diagnosis(trial.answer, order_proof=trial.order_proof).narrow_intermediates()
     for runner, sample, cause, how in _experiments(subject, trial.sample):

@@ -10,11 +10,13 @@ import sys
 import tempfile
 import time
 import traceback
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 
 import conformance
 from conformance import lanes
@@ -28,7 +30,9 @@ from conformance.lineup import Lineup, line_up
 from conformance.profiles import Profile
 from conformance.references.cpu.threads import thread_count
 from conformance.reports.model import Environment, Results
-from conformance.workers import known_targets, parse_targets
+from conformance.workers import Target, known_targets, parse_targets
+
+_DRAWN_TOGETHER = 8  # operators, which take about as long as a process does to start
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Selection:
     reference_device: str = "cpu"
 
 
-def drawn_cases(operators: Sequence[str], profile: Profile, seed: int) -> list[Case]:
+def _drawn_apart(operators: Sequence[str], profile: Profile, seed: int) -> list[Case]:
     request = json.dumps([profile, seed, list(operators)])
     with tempfile.TemporaryDirectory() as folder:  # for whatever Hypothesis stores
         environment = os.environ | {"HYPOTHESIS_STORAGE_DIRECTORY": folder, "PYTHONHASHSEED": "0"}
@@ -57,12 +61,44 @@ def drawn_cases(operators: Sequence[str], profile: Profile, seed: int) -> list[C
     return [Case.from_json(line) for line in drawn.stdout.splitlines()]
 
 
-def _units(operators: Sequence[str], dtypes: Sequence[str], selection: Selection) -> list[lanes.Unit]:
+def drawn_cases(operators: Sequence[str], profile: Profile, seed: int, jobs: int = 1) -> list[Case]:
+    jobs = min(jobs, 1 + len(operators) // _DRAWN_TOGETHER)
+    with ThreadPoolExecutor(jobs) as pool:
+        parts = pool.map(lambda turn: _drawn_apart(operators[turn::jobs], profile, seed), range(jobs))
+    return sorted(chain.from_iterable(parts), key=lambda case: operators.index(case.operator))
+
+
+def _in_rotation(operator: str, seed: int) -> tuple[str, str]:
+    others = [dtype for dtype in operator_named(operator).dtypes if dtype != "float32"]
+    return "float32", others[(zlib.crc32(operator.encode()) + seed) % len(others)]
+
+
+def _units(
+    operators: Sequence[str], dtypes: Sequence[str], selection: Selection, jobs: int
+) -> list[lanes.Unit]:
     groups: dict[tuple[str, str, bool], list[Case]] = defaultdict(list)
-    for case in drawn_cases(operators, selection.profile, selection.seed):
-        if not dtypes or case.dtype in dtypes:
+    for case in drawn_cases(operators, selection.profile, selection.seed, jobs):
+        rotated = _in_rotation(case.operator, selection.seed) if selection.profile.rotates else [case.dtype]
+        if case.dtype in (dtypes or rotated):
             groups[case.operator, case.dtype, case.gradient].append(case)
     return [*operators, *groups.values()]
+
+
+def _is_spared(target: Target, selection: Selection) -> bool:
+    is_named = any(parse_targets([name]) == [target] for name in selection.targets)
+    return target.mode in selection.profile.spared_modes and not is_named
+
+
+def _left_out(operators: Sequence[str], selection: Selection, spared: Sequence[Target]) -> list[str]:
+    """What the profile leaves out of what was selected."""
+    notes = [f"{', '.join(target.name for target in spared)}, unless named"] if spared else []
+    if selection.profile.rotates and not selection.dtypes:
+        by_dtype = defaultdict(list)
+        for operator in operators:
+            by_dtype[_in_rotation(operator, selection.seed)[1]].append(operator)
+        turns = "; ".join(f"{dtype} for {', '.join(names)}" for dtype, names in sorted(by_dtype.items()))
+        notes.append(f"every dtype but float32 and one other, which changes with the seed: {turns}")
+    return notes
 
 
 def _why_stopped(error: Exception) -> str:
@@ -85,7 +121,8 @@ def run(
     if not operators:
         names = ", ".join(each.name for each in named)
         raise UsageError(f"Nothing is selected: there are no cases of {names} in {', '.join(dtypes)}.")
-    targets = parse_targets(selection.targets) or known_targets()
+    selected = parse_targets(selection.targets) or known_targets()
+    targets = [target for target in selected if not _is_spared(target, selection)]
 
     lineup = Lineup(targets, selection.python)
     done: dict[int, Harvest] = {}
@@ -94,9 +131,10 @@ def run(
         lineup = line_up(
             targets, selection.python, selection.reference_device, required=bool(selection.targets)
         )
-        units = _units(operators, dtypes, selection)
+        jobs = selection.jobs or lineup.lanes_for(thread_count())
+        units = _units(operators, dtypes, selection, jobs)
         progress(0, len(units))
-        with lanes.harvests(units, lineup, selection.jobs or lineup.lanes_for(thread_count())) as harvests:
+        with lanes.harvests(units, lineup, jobs) as harvests:
             for position, harvest in harvests:
                 done[position] = harvest
                 progress(len(done), len(units))
@@ -113,6 +151,7 @@ def run(
     if not partial and not any(row.cases for row in theirs):
         reason = next((reason for row in theirs for reason in row.skipped), "there are no cases")
         raise UsageError(f"Nothing ran: {reason}.")
+    present = {target.family for target in lineup.targets}
     results = Results(
         created=created,
         seed=selection.seed,
@@ -132,6 +171,11 @@ def run(
         ),
         targets=lineup.columns,
         absent=lineup.absent,
+        left_out=_left_out(
+            operators,
+            selection,
+            [each for each in selected if each not in targets and each.family in present],
+        ),
         operators=operators,
         coverage=coverage,
         conventions=[row for harvest in ordered for row in harvest.conventions],

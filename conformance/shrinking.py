@@ -10,10 +10,12 @@ import numpy as np
 
 from conformance.calls import leaves, mapped
 from conformance.cases import Sample, with_cotangent
+from conformance.elements import alone, everywhere, has_elements
 from conformance.errors import UsageError
 from conformance.graphs import graph_of
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array
+from conformance.truths import Place
 
 # A new shape or parameter costs a compilation in some libraries; new values cost next to nothing.
 _SIGNATURE_ATTEMPTS = 10
@@ -97,7 +99,16 @@ def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
         yield (digits,), partial(_rebuilt, change=partial(_with_digits, digits))
 
 
-def shrink(sample: Sample, still_shows: Callable[[Sample], bool]) -> Sample:
+def shrink(sample: Sample, still_shows: Callable[[Sample], bool], place: Place | None = None) -> Sample:
+    """`place` is the element that shows most."""
+    if place and has_elements(sample):
+        for narrowed in (alone, everywhere):
+            if still_shows(candidate := narrowed(sample, place)):
+                return _with_plainer_values(candidate, still_shows)
+    return _with_plainer_values(_with_plainer_signature(sample, still_shows), still_shows)
+
+
+def _with_plainer_signature(sample: Sample, still_shows: Callable[[Sample], bool]) -> Sample:
     tried: set[object] = set()
     for _ in range(_SIGNATURE_ATTEMPTS + sample.call.size.bit_length() // 2):
         key, change = next(
@@ -108,6 +119,10 @@ def shrink(sample: Sample, still_shows: Callable[[Sample], bool]) -> Sample:
         tried.add(key)
         if (candidate := change(sample)) and still_shows(candidate):
             sample = candidate
+    return sample
+
+
+def _with_plainer_values(sample: Sample, still_shows: Callable[[Sample], bool]) -> Sample:
     for _, change in _value_changes(sample):
         candidate = change(sample)
         if (

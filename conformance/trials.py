@@ -107,6 +107,7 @@ class Subject:
     outcomes: Callable[[Sequence[Sample], Sequence[Reference]], list[Outcome]]
     script: Callable[[Sample], tuple[str, str]]
     is_reference: bool = False
+    compiles: bool = False  # for each new signature
     other_modes: list[Subject] = field(default_factory=list)
     flips: Callable[[], list[Flip]] = list
     calls: int = 1  # on each sample

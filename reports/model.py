@@ -105,6 +105,7 @@ class Results:
     environment: Environment
     targets: list[str]  # in column order, with the suite's own implementation
     absent: dict[str, str]  # target -> why it did not run
+    left_out: list[str] = field(default_factory=list, kw_only=True)  # by the profile; details follow a colon
     operators: list[str]
     coverage: list[Coverage]
     conventions: list[Convention]

@@ -22,6 +22,7 @@ def summary(results: Results, report_path: Path) -> str:
     head = [wording.extent(results), f"{headline}: {by_grade}." if groups else f"{headline}.", ""]
 
     foot = _absences(wording.absences(results))
+    foot += (f"Left out: {note.partition(': ')[0]}" for note in results.left_out)
     if results.environment.emulated:
         foot.append(wording.EMULATED)
     if results.partial:

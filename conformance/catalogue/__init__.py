@@ -12,6 +12,7 @@ OPERATORS: dict[str, Operator] = {
     for each in vars(importlib.import_module(f"{__name__}.{family.name}")).values()
     if isinstance(each, Operator)
 }
+FAMILIES = dict.fromkeys(OPERATORS, "Operators")
 
 
 def operator_named(name: str) -> Operator:
