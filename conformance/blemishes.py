@@ -62,20 +62,24 @@ def blemish(answer: Answer) -> Blemish | None:
         return Blemish(causes.ZERO_SIGN, place)
     if not fit.exact and (found := _overflow(answer)):
         return found
-    if fit.exact or call.gradient or len(answer.got) != 1 or answer.got[0] is None:
+    if fit.exact or len(answer.got) != 1 or answer.got[0] is None:
         return None
     got, comparison = answer.got[0], fit.comparisons[0]
     assert comparison is not None
     for invariant in call.operator.invariants:
         with np.errstate(all="ignore"):
-            if (bounds := invariant.bounds(call.arguments, got)) is None:
+            if (
+                invariant.gradient != call.gradient
+                or (bounds := invariant.bounds(call.arguments, got)) is None
+            ):
                 continue
             got = np.asarray(got)
             broken = (got < bounds.low) | (got > bounds.high) | (np.isnan(got) & (bounds.low == bounds.high))
+            broken |= np.isnan(bounds.low) & ~np.isnan(got)
         if broken.any() and (broken := broken & (np.asarray(comparison.flags) & rounding.INEXACT != 0)).any():
             element = tuple(map(int, np.unravel_index(broken.argmax(), got.shape)))
             low, high = (float(np.broadcast_to(each, got.shape)[element]) for each in bounds)
-            return Blemish(invariant.cause, Place(0, element), (low, high))
+            return Blemish(invariant.cause, Place(0, element), None if np.isnan(low) else (low, high))
     return None
 
 

@@ -29,6 +29,12 @@ STRIDED_SUMMATION = Cause(
     "Along an axis that is not contiguous, terms are added one after another and the sum drifts.",
     "Make the reduced axis contiguous, or accumulate in a wider dtype.",
 )
+MASKED_SUMMATION = Cause(
+    "masked-summation",
+    "lossy",
+    "A mask breaks the array into short runs, which are added one after another, and the sum drifts.",
+    "Replace the masked elements by zero instead.",
+)
 OVERFLOW = Cause(
     "intermediate-overflow",
     "lossy",

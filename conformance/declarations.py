@@ -43,7 +43,7 @@ class Variant:
 
 
 class Bounds(NamedTuple):
-    """Where each element of a result must lie."""
+    """Where each element of a result must lie. Bounds of NaN demand NaN."""
 
     low: Array | float
     high: Array | float
@@ -52,6 +52,7 @@ class Bounds(NamedTuple):
 class Invariant(NamedTuple):
     cause: Cause
     bounds: Callable[[Arguments, Array], Bounds | None]
+    gradient: bool = False
 
 
 class Question(NamedTuple):

@@ -190,7 +190,7 @@ def draw_cases(operator: Operator, profile: Profile, seed: int) -> Iterator[Case
             for turn, signature in enumerate(chosen):
                 own = zlib.crc32(f"{stream} {dtype} {turn}".encode())
                 recipes = _recipes(operator, dtype, size, signature, stream + turn)
-                threads = 1 + own % 2 if size in _RECIPES_PER_CASE else 1
+                threads = 2 if size == "huge" else 1 + own % 2 if size in _RECIPES_PER_CASE else 1
                 params = {name: dtype if v == OWN_DTYPE else v for name, v in signature.params.items()}
                 yield Case(operator.name, dtype, gradient, signature.operands, params, recipes, own, threads)
 

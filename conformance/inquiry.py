@@ -39,6 +39,7 @@ _BLEMISH = "Every element is within its budget otherwise."
 _EXCUSED = "The result is within the budget that allows for this, and outside the one that does not."
 _ORDER_PROOF = " Input whose partial sums are all exact passes the tight budget."
 _STRIDED = "The same values pass the tight budget when the long axis is contiguous in memory."
+_UNMASKED = "The same values pass the tight budget when the mask keeps them all."
 _NARROW = "The budget of that arithmetic holds the result, and a rerun in float32 is free of it."
 _CONTROL = " The call passes on values that this formula is harmless for."
 _PATTERN = 5
@@ -213,6 +214,8 @@ class Inquiry:
         cause, evidence = excuse.cause, _EXCUSED + _ORDER_PROOF * self._is_probed(trial)
         if (narrow := diagnosis.narrow_intermediates()) and reruns.is_tight_in_float32(self.subject, trial):
             cause, evidence = narrow.cause, _NARROW
+        elif cause is causes.SUMMATION_ORDER and reruns.passes_unmasked(self.subject, trial):
+            cause, evidence = causes.MASKED_SUMMATION, _UNMASKED
         elif cause is causes.SUMMATION_ORDER and reruns.passes_when_contiguous(self.subject, trial):
             cause, evidence = causes.STRIDED_SUMMATION, _STRIDED
         return _graded(trial, cause, evidence, excuse.fit.conclusive)

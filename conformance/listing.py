@@ -12,8 +12,8 @@ from conformance.declarations import Operator
 _HEADER = """\
 # Operators
 
-`conformance list --markdown` prints this page. Arguments before `*` are arrays, passed by position. [Definitions and
-edge rules](reference.md#operators) are in the reference. Every operator takes float64, float32, float16 and bfloat16,
+`conformance list --markdown` prints this page. Arguments before `*` go by position. [Edge rules](rules.md)
+have a page of their own. Every operator has cases in float64, float32, float16 and bfloat16,
 and has the [causes that need no variant](method.md#causes) as well as its own.
 """
 

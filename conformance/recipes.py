@@ -16,7 +16,7 @@ import numpy as np
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
 
-VERSION = 2
+VERSION = 3
 
 T = TypeVar("T")
 
@@ -131,7 +131,11 @@ class Source:
 
     def cotangent(self, shape: Shape, dtype: DType) -> Array:
         count = math.prod(shape)
-        return self.stored(np.ones(count) if self.integer(0, 4) == 0 else self.bell(count), shape, dtype)
+        kind = self.pick("ones", "dense", "dense", "dense", "dense", "dense", "sparse", "last")
+        values = np.ones(count) if kind == "ones" else self.bell(count)
+        if kind in ("sparse", "last"):  # as when only some results are used
+            values[:-1] *= self.uniform(count)[:-1] < (0.4 if kind == "sparse" else 0)
+        return self.stored(values, shape, dtype)
 
 
 @recipe(1.0)

@@ -57,6 +57,14 @@ def passes_when_contiguous(subject: Subject, trial: Trial) -> bool:
     return rerun.outcome.status == "returned" and rerun.answer.fit.passed
 
 
+def passes_unmasked(subject: Subject, trial: Trial) -> bool:
+    arrays = trial.sample.call.arrays
+    if "where" not in arrays:
+        return False
+    rerun = subject.trial(trial.sample.with_arrays({**arrays, "where": np.ones_like(arrays["where"])}))
+    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+
+
 def _in_float32(subject: Subject, trial: Trial) -> Answer | None:
     if trial.in_float32 is None:
         trial.in_float32 = subject.trial(

@@ -28,11 +28,13 @@ def test_recipes_make_the_bits_of_their_version():
     digest = hashlib.sha256()
     for dtype in ("float64", "float16", "bfloat16", "int32"):
         names = tuple(
-            name for name, each in RECIPES.items() if ("i" if dtype == "int32" else "f") in each.kinds
+            name
+            for name, each in RECIPES.items()
+            if ("i" if dtype == "int32" else "f") in each.kinds and "+" not in each.kinds
         )
         for sample in Case("sum", dtype, False, {"x": Operand((5, 3))}, {}, names, 1).samples():
             digest.update(sample.call.flat[0].tobytes())
-    assert (VERSION, digest.hexdigest()[:16]) == (2, "c709b2a2bb11d643")
+    assert (VERSION, digest.hexdigest()[:16]) == (3, "c709b2a2bb11d643")
 
 
 @pytest.fixture(scope="module")
