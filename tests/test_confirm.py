@@ -1,0 +1,54 @@
+"""The check of a report can itself say no."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from confirm import Forks, reproduces
+from second_opinion import is_wrong
+
+ULP = 2.0**-23
+
+
+def call_of(name, cotangent=None, **arrays):
+    operator, gradient = SimpleNamespace(name=name), cotangent is not None
+    return SimpleNamespace(
+        operator=operator, arrays=arrays, arguments=arrays, cotangent=cotangent, gradient=gradient
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "x", "right", "wrong"),
+    [
+        ("exp", "float32", [0], [1 + 3 * ULP], [1 + 4 * ULP]),
+        ("exp", "float16", [0], [1], [1 + 2.0**-10]),
+        ("sqrt", "float32", [1], [1], [1 + ULP]),
+        ("log", "float32", [0], [-np.inf], [np.nan]),
+        ("nansum", "float32", [2**30, 1, -(2**30)], 0, 3),  # an honest sum loses the 1
+        ("nansum", "float32", [3e38, 3e38, -3e38], np.inf, 0),  # and may overflow
+    ],
+)
+def test_only_what_no_honest_implementation_gives_is_confirmed(name, dtype, x, right, wrong):
+    call, element = call_of(name, x=np.array(x, dtype)), (0,) * np.ndim(right)
+    assert not is_wrong(call, [np.array(right, dtype)], 0, element)
+    assert is_wrong(call, [np.array(wrong, dtype)], 0, element)
+    assert is_wrong(call, [np.array(right, "float64")], 0, element)
+
+
+def test_any_slope_between_the_sides_of_a_kink_may_stand():
+    call = call_of("relu", np.ones(1), x=np.zeros(1))
+    slopes = [0, 0.5, 1, 1.5, np.nan]
+    assert [is_wrong(call, [np.array([each], float)], 0, (0,)) for each in slopes] == [False] * 3 + [True] * 2
+
+
+def test_a_reproducer_must_show_a_value_and_exit_1():
+    scripts = {
+        "import numpy, sys; numpy.left = 1; print('got 1'); sys.exit(1)": True,
+        "import numpy, sys; print('got 1'); sys.exit(int(hasattr(numpy, 'left')))": False,
+        "print('got 1'); undefined": False,
+        "raise ValueError": False,
+    }
+    with Forks() as forks:
+        for script, shows in scripts.items():
+            finding = SimpleNamespace(target="numpy", grade="wrong", evidence="", reproducer=script)
+            assert forks.reproduces(finding) == reproduces(finding) == shows
