@@ -99,6 +99,11 @@ class Call:
         """Those of these parameters that the call has."""
         return {name: self.params[name] for name in names if name in self.params}
 
+    def with_dtype_from(self, module: str) -> dict[str, Any]:
+        """The call's parameters, with `dtype` spelt as an attribute of this module."""
+        dtype = self.params.get("dtype")
+        return {**self.params, "dtype": Source(f"{module}.{dtype}")} if dtype else dict(self.params)
+
     def but(self, *names: str) -> dict[str, Any]:
         """The call's parameters without these."""
         return {name: value for name, value in self.params.items() if name not in names}

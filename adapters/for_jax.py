@@ -35,6 +35,7 @@ class Jax(Adapter):
     namespace = "jnp"
     bindings = composed(DIALECT) | JAX | {"normalize": _normalize}
     modes = ("eager", "jit")
+    compiling_modes = modes  # eager mode compiles each primitive
     devices = ("cpu", "cuda")
     refusals = r"^TypePromotionError|Differentiation rule for '\w+' not implemented"
     forget = "jax.clear_caches()"

@@ -1,7 +1,8 @@
-"""PyTorch."""
+"""PyTorch, eager or through torch.compile."""
 
 from collections.abc import Sequence
 from functools import partial
+from types import MappingProxyType
 
 from .binding import ML_DTYPES, Binding, Call, Native, literal, parts, resolve_axes, tuple_of
 from .bindings import TORCH
@@ -9,7 +10,7 @@ from .bindings.axes import TORCH_NAMES
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
-from .program import Adapter, Steps, convert_each, lines
+from .program import Adapter, Steps, convert_each, forwards, lines
 from .ratios import average, cosine_similarity
 from .switches import TF32, attribute
 
@@ -17,7 +18,17 @@ _REFUSALS = (
     r"not implemented for '\w+'",
     r"derivative for .* is not implemented",
     r"Promotion for .* is not supported",
+    # torch.compile cannot take the call as one graph, or has no compiler.
+    r"^(Unsupported|FailOnRecompileLimitHit):|InvalidCxxCompiler",
 )
+
+# Without `fullgraph`, a graph break or the limit on recompiling would fall back to eager mode in silence.
+# Each signature has its own `f`, so only layouts and thread counts count towards that limit.
+_COMPILE = """\
+torch._dynamo.config.cache_size_limit = 256
+compiled = torch.compile(f, fullgraph=True, dynamic=False)"""
+
+_GRAD = "grad = lambda leaf: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad"
 
 _TO_GPU = """\
 def to_gpu(tensor):  # .cuda() alone would close the gaps between elements
@@ -95,7 +106,11 @@ class Torch(Adapter):
     )
     refusals = "|".join(_REFUSALS)
     devices = ("cpu", "cuda")
-    forget = "torch.cuda.empty_cache()"
+    named_modes = compiling_modes = ("compile",)
+    patience = MappingProxyType({"compile": 5})  # its first call builds C++ headers
+    # Left alone, each worker would start a compiling process for each core.
+    environments = MappingProxyType({device: {"TORCHINDUCTOR_COMPILE_THREADS": "1"} for device in devices})
+    forget = lines("torch.cuda.empty_cache()", 'if "_dynamo" in vars(torch): torch.compiler.reset()')
     touch_gpu = '(torch.ones(1, device="cuda") + 1).item()'
     switches = _SWITCHES
 
@@ -109,8 +124,7 @@ class Torch(Adapter):
         foreign = next((part.dtype for part in parts(call.arguments[name]) if part.dtype in ML_DTYPES), None)
 
         def convert(array: str) -> str:
-            if name in call.backwards:  # tensors have no negative strides
-                array = f"({array}.copy('K') if any(step < 0 for step in {array}.strides) else {array})"
+            array = forwards(call, name, array)  # tensors have no negative strides
             tensor = f"torch.from_numpy({array})"
             if foreign:
                 tensor = f"torch.from_numpy({array}.view(np.{ML_DTYPES[foreign]})).view(torch.{foreign})"
@@ -127,9 +141,15 @@ class Torch(Adapter):
             stored = f"{bits} if {value}.dtype == torch.{dtype} else {stored}"
         return stored
 
+    def forward(self, call: Call) -> Steps:
+        if call.mode != "compile":
+            return super().forward(call)
+        return self.calling("compiled", call)._replace(definitions=_COMPILE)
+
     def gradient(self, call: Call) -> Steps:
         leaves = [f"{name}_leaf = {self.load(call, name)}" for name in call.wrt]
         arguments = (f"{name}_leaf" if name in call.wrt else self.load(call, name) for name in call.operands)
+        f, compiling = ("compiled", _COMPILE) if call.mode == "compile" else ("f", "")
         cotangent = self.load(call, "cotangent")
         if call.container:
             pairs = f"pairs = [pair for pair in zip(out, {cotangent}) if pair[0].requires_grad]"
@@ -141,8 +161,8 @@ class Torch(Adapter):
             for name in call.wrt
         ]
         return Steps(
-            lines(*leaves, f"out = f({', '.join(arguments)})", backward, f"got = {tuple_of(gradients)}"),
-            definitions="grad = lambda leaf: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad",
+            lines(*leaves, f"out = {f}({', '.join(arguments)})", backward, f"got = {tuple_of(gradients)}"),
+            definitions=lines(compiling, _GRAD),
             probe=f"f({self.loaded(call)})",
         )
 

@@ -16,6 +16,7 @@ class Program(NamedTuple):
     probe: str  # for gradients, an expression with the forward output's shapes and dtypes
     function: str  # as in the binding
     refusals: str = ""  # as in the adapter
+    lack: str = ""  # an expression: why the installed library cannot run this, or an empty string
 
     @property
     def script(self) -> tuple[str, str]:
@@ -42,16 +43,27 @@ def convert_each(convert: Callable[[str], str], value: str, container: str | Non
     return f"[{each}]" if container == "list" else f"tuple({each})"
 
 
+def forwards(call: Call, name: str, array: str) -> str:
+    """Source for one of this argument's arrays, copied if it has a negative stride."""
+    if name not in call.backwards:
+        return array
+    return f"({array}.copy('K') if any(step < 0 for step in {array}.strides) else {array})"
+
+
 class Adapter:
     """How to reach one library. It only writes source, so it works without the library."""
 
-    packages: ClassVar[tuple[str, ...]]  # whose versions matter; the first is the library
-    imports: ClassVar[str]
+    packages: tuple[str, ...]  # whose versions matter; the first is the library
+    imports: str
+    unfit: str = ""  # an expression: why what was imported cannot serve, or an empty string
     namespace: ClassVar[str]  # where an operator is found under its own name, unless `bindings` has it
     renames: ClassVar[Mapping[str, str]] = {}  # of parameters, for those operators
     bindings: ClassVar[Mapping[str, Binder]] = {}
     devices: ClassVar[tuple[str, ...]] = ("cpu",)  # the first is the one that the bare name means
     modes: ClassVar[tuple[str | None, ...]] = (None,)
+    named_modes: ClassVar[tuple[str, ...]] = ()  # further modes, which run only when they are named
+    compiling_modes: ClassVar[tuple[str | None, ...]] = ()  # those that compile for each signature
+    patience: ClassVar[Mapping[str | None, float]] = {}  # by mode, a factor on the timeout
     forget: ClassVar[str] = ""  # source that empties the library's own caches
     environments: ClassVar[Mapping[str, Mapping[str, str]]] = {}  # a worker's variables, by device
     touch_gpu: ClassVar[str] = ""  # source that raises unless the library can work on the GPU
@@ -60,6 +72,8 @@ class Adapter:
 
     def bind(self, call: Call) -> Binding:
         """Raises Unsupported for what the library does not have."""
+        if not all(dtype.isidentifier() for dtype in call.dtypes):  # they enter source
+            raise Unsupported(f"{call.params['dtype']!r} is not a dtype")
         if not all(part.is_float for name in call.wrt for part in parts(call.operands[name])):
             raise Unsupported("integers have no gradient")
         binder = self.bindings.get(call.operator)
@@ -80,7 +94,12 @@ class Adapter:
             probe=steps.probe,
             function=binding.function,
             refusals=self.refusals,
+            lack=self.lack(call),
         )
+
+    def lack(self, call: Call) -> str:
+        """As in `Program`."""
+        return ""
 
     def settings(self, call: Call) -> str:
         return ""
@@ -101,8 +120,11 @@ class Adapter:
         return ", ".join(self.load(call, name) for name in call.operands)
 
     def forward(self, call: Call) -> Steps:
+        return self.calling("f", call)
+
+    def calling(self, function: str, call: Call) -> Steps:
         got = convert_each(lambda value: self.store(call, value), "out", call.container)
-        return Steps(lines(f"out = f({self.loaded(call)})", f"got = {got}"))
+        return Steps(lines(f"out = {function}({self.loaded(call)})", f"got = {got}"))
 
     def gradient(self, call: Call) -> Steps:
         raise Unsupported(f"{self.packages[0]} has no gradients")

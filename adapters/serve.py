@@ -75,6 +75,8 @@ class Compiled:
             raise Unsupported(f"{error.name} is not installed") from None
         if program.function and not self._has(program.function):
             raise Unsupported(f"{program.function} does not exist")
+        if program.lack and (reason := eval(program.lack, self.namespace)):
+            raise Unsupported(reason)
         arguments = program.arguments
         exec(program.definitions, self.namespace)
         body = textwrap.indent(program.body, "    ")
@@ -173,11 +175,14 @@ def serve(channel_descriptor: int, progress_descriptor: int) -> None:
     namespace: dict[str, Any] = {}
     exec(start["imports"], namespace)
     present = filter(importlib.util.find_spec, start["packages"])
-    versions = {name: str(importlib.import_module(name).__version__) for name in present}
+    versions = {
+        name: str(getattr(importlib.import_module(name), "__version__", "unknown")) for name in present
+    }
+    unfit = eval(start["unfit"] or "''", namespace)
     switches = {name: eval(read, namespace) for name, read in start["switches"].items()}
     trouble = _gpu_trouble(start["touch_gpu"], namespace)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    wire.send(channel, {"versions": versions, "switches": switches, "trouble": trouble})
+    wire.send(channel, {"versions": versions, "switches": switches, "trouble": trouble, "unfit": unfit})
 
     server = Server(wire.Progress(progress_descriptor), namespace, start["forget"], start["touch_gpu"])
     while True:

@@ -30,10 +30,10 @@ def _worker(library: str, device: str, python: str) -> Worker:
 
 
 def subjects(targets: Sequence[Target], python: str, reference_device: str = "cpu") -> list[Subject]:
-    """A rerun may use any mode of a library, so that findings do not depend on which were selected."""
+    """A rerun may use any usual mode of a library, so that findings do not depend on which were selected."""
     every = {
         each: subject_for(each, _worker(each.library, each.device, python), reference_device)
-        for each in known_targets()
+        for each in (*known_targets(), *targets)
     }
     for target, subject in every.items():
         subject.other_modes.extend(

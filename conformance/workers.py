@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import runpy
 import sys
 import threading
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from conformance.adapters import for_cupy, for_jax, for_numpy, for_torch, wire
 from conformance.adapters.binding import Call, Operand, Unsupported
+from conformance.adapters.for_array_api import ArrayApi, is_module_name
 from conformance.adapters.program import Adapter, lines
 from conformance.adapters.serve import NO_MEMORY
 from conformance.adapters.switches import Switch, Value
@@ -30,6 +32,8 @@ ADAPTERS: dict[str, Adapter] = {
     "jax": for_jax.ADAPTER,
     "cupy": for_cupy.ADAPTER,
 }
+
+_STRICT = "array_api_strict"  # the standard's own namespace
 
 TIMEOUT = 60.0
 _MAX_DEATHS = 2  # in one run, because each costs a restart and perhaps a whole timeout
@@ -57,12 +61,27 @@ class Target:
     def name(self) -> str:
         return _join(self.family, self.mode)
 
+    @property
+    def compiles(self) -> bool:
+        """For each signature, which makes signatures dear and value sets cheap."""
+        return self.mode in ADAPTERS.get(self.library, Adapter).compiling_modes
+
 
 def _join(*words: str | None) -> str:
     return ":".join(filter(None, words))
 
 
+def _adapter(library: str) -> Adapter:
+    """A library without an adapter of its own is taken for an array API namespace."""
+    if library in ADAPTERS:
+        return ADAPTERS[library]
+    if not is_module_name(library):
+        raise unknown_name("library", library, ADAPTERS)
+    return ArrayApi(library)
+
+
 def known_targets() -> list[Target]:
+    """Those that a run takes when none is named."""
     return [
         Target(library, device, mode)
         for library, adapter in ADAPTERS.items()
@@ -71,24 +90,45 @@ def known_targets() -> list[Target]:
     ]
 
 
-def parse_targets(names: Iterable[str]) -> list[Target]:
-    """Each name is library[:device][:mode]. No device means the library's first, and no mode every mode."""
+def named_targets() -> list[Target]:
+    """Those that run only when named, besides array API namespaces."""
+    return [
+        Target(library, device, mode)
+        for library, adapter in ADAPTERS.items()
+        for device in adapter.devices
+        for mode in adapter.named_modes
+    ]
+
+
+def _meanings() -> dict[str, list[Target]]:
     meanings: dict[str, list[Target]] = {}
-    for target in known_targets():
+    usual = known_targets()
+    for target in usual + named_targets():
         families = target.family, _join(target.library, target.device)
-        for spelling in {_join(family, mode) for family in families for mode in (None, target.mode)}:
+        modes = (None, target.mode) if target in usual else (target.mode,)
+        for spelling in dict.fromkeys(_join(family, mode) for family in families for mode in modes):
             meanings.setdefault(spelling, []).append(target)
+    return meanings
+
+
+def parse_targets(names: Iterable[str]) -> list[Target]:
+    """Each name is library[:device][:mode], or the module of an array API namespace.
+
+    No device means the library's first, and no mode its usual ones. Only a worker, in its own interpreter,
+    can tell whether a module exists.
+    """
+    meanings = _meanings()
     chosen = []
     for name in names:
-        if name not in meanings:
+        if name not in meanings and not is_module_name(name):
             raise unknown_name("target", name, meanings)
-        chosen += meanings[name]
+        chosen += meanings.get(name, [Target(name)])
     return list(dict.fromkeys(chosen))
 
 
 def installed(target: Target) -> bool:
     """In this interpreter, and without importing the library."""
-    return importlib.util.find_spec(ADAPTERS[target.library].packages[0]) is not None
+    return importlib.util.find_spec(_adapter(target.library).packages[0]) is not None
 
 
 @dataclass(frozen=True)
@@ -120,11 +160,9 @@ class Worker:
         adapter_path: str | os.PathLike[str] | None = None,
     ) -> None:
         """`timeout` is in seconds for each value set. The file at `adapter_path` defines `ADAPTER`."""
-        if adapter_path is None and library not in ADAPTERS:
-            raise unknown_name("library", library, ADAPTERS)
         self.library = library
         self._adapter: Adapter = (
-            runpy.run_path(os.fspath(adapter_path))["ADAPTER"] if adapter_path else ADAPTERS[library]
+            runpy.run_path(os.fspath(adapter_path))["ADAPTER"] if adapter_path else _adapter(library)
         )
         self._place = Target(library, device or self._adapter.devices[0])
         self._python = python
@@ -216,7 +254,9 @@ class Worker:
             return [Outcome("skipped", message=str(reason))] * len(value_sets)
         request = {"program": program, "signature": repr(call.arguments), "flipped": target.flipped}
         with self._busy:
-            results = self._run_all(request, value_sets)
+            results = self._run_all(
+                request, value_sets, self._timeout * self._adapter.patience.get(target.mode, 1)
+            )
         outcome = functools.partial(Outcome, composed=binding.composed, expression=binding.expression)
         return [
             outcome(status, output=detail) if status == "returned" else outcome(status, message=detail)
@@ -224,7 +264,7 @@ class Worker:
         ]
 
     def _run_all(
-        self, request: Mapping[str, Any], value_sets: Sequence[ValueSet]
+        self, request: Mapping[str, Any], value_sets: Sequence[ValueSet], timeout: float
     ) -> list[tuple[Status, Any]]:
         results: dict[int, tuple[Status, Any]] = {}
         everything = range(len(value_sets))
@@ -234,7 +274,7 @@ class Worker:
         while batches and not self._closing.is_set():
             batch = batches.pop()
             try:
-                replies = self._run_batch(request, value_sets[batch.start : batch.stop])
+                replies = self._run_batch(request, value_sets[batch.start : batch.stop], timeout)
                 results.update(zip(batch, replies, strict=True))
             except _NoMemory:
                 results.update(dict.fromkeys(batch, ("skipped", NO_MEMORY)))
@@ -249,13 +289,13 @@ class Worker:
         return [results.get(index, ("skipped", f"not run: {reason}")) for index in everything]
 
     def _run_batch(
-        self, request: Mapping[str, Any], value_sets: Sequence[ValueSet]
+        self, request: Mapping[str, Any], value_sets: Sequence[ValueSet], timeout: float
     ) -> list[tuple[Status, Any]]:
         payload = wire.Payload()
         places = [{name: payload.add(value) for name, value in values.items()} for values in value_sets]
         process = self._start()
         try:
-            replies, received = process.ask({**request, "value_sets": places}, payload, self._timeout)
+            replies, received = process.ask({**request, "value_sets": places}, payload, timeout)
         except BaseException:  # after an interrupt too, or its reply would answer the next request
             self._discard()
             raise
@@ -284,6 +324,7 @@ class Worker:
         request = {
             "imports": adapter.imports,
             "packages": adapter.packages,
+            "unfit": adapter.unfit,
             "forget": adapter.forget,
             "touch_gpu": adapter.touch_gpu if place.on_gpu else "",
             "switches": {switch.name: switch.read for switch in self.switches},
@@ -294,8 +335,11 @@ class Worker:
             reason = process.last_words() or error
             self._discard()
             if isinstance(error, Died) and not self._closing.is_set():
-                raise UsageError(f"{self.library} cannot be imported: {reason}") from None
+                raise self._not_imported(str(reason)) from None
             raise
+        if started["unfit"]:
+            self._discard()
+            raise UsageError(f"{started['unfit']}. Choose another --target.")
         if trouble := started["trouble"]:
             self._discard()
             if trouble != NO_MEMORY:
@@ -304,6 +348,13 @@ class Worker:
             raise no_memory
         self._versions, self._switches = started["versions"], started["switches"]
         return process
+
+    def _not_imported(self, reason: str) -> UsageError:
+        missing = re.match(r"ModuleNotFoundError: No module named '(.+?)'", reason)
+        guessed = isinstance(self._adapter, ArrayApi) and self.library != _STRICT
+        if guessed and missing and f"{self.library}.".startswith(f"{missing[1]}."):
+            return unknown_name("target", self.library, [*_meanings(), _STRICT])
+        return UsageError(f"{self.library} cannot be imported: {reason}")
 
     def _discard(self) -> None:
         process, self._process = self._process, None

@@ -76,7 +76,7 @@ def test_target_names():
 @pytest.mark.parametrize(("name", "nearest"), [("troch", "torch"), ("jax:jitt", "jax:jit")])
 def test_a_misspelt_target(name, nearest):
     with pytest.raises(UsageError, match=f"^No target is named '{name}'. Did you mean '{nearest}'\\?$"):
-        parse_targets([name])
+        Worker(parse_targets([name])[0].library).describe()
 
 
 def test_installed(monkeypatch):

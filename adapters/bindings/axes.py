@@ -7,13 +7,15 @@ from ..binding import Binder, Binding, Call, Native, resolve_axes
 TORCH_NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction"}
 
 
-def flattens(native: Native, default_axis: int | None = None, *, negative: bool = True) -> Binder:
+def flattens(
+    native: Native, default_axis: int | None = None, *, negative: bool = True, flat: str = "x.flatten()"
+) -> Binder:
     """For a scan or a sort whose axis cannot be None, or unless `negative`, count from the end."""
 
     def bind(call: Call) -> Binding:
         axis = call.params.get("axis", default_axis)
         if axis is None:
-            return native.bind(call, {**call.params, "axis": 0}, ["x.flatten()"])
+            return native.bind(call, {**call.params, "axis": 0}, [flat])
         if negative:
             return native(call)
         return native.bind(call, {**call.params, "axis": resolve_axes(axis, len(call.array().shape))[0]})

@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
-from ..binding import Binder, Binding, Call, Native, Source, absent
+from ..binding import Binder, Binding, Call, Native, absent
 from .axes import TORCH_NAMES, flattens
 
 
@@ -13,14 +12,9 @@ def _resized(call: Call) -> tuple[int, ...]:
     return (*call.array().shape[: -len(size)], *size)
 
 
-def _with_dtype(call: Call, module: str) -> dict[str, Any]:
-    dtype = call.params.get("dtype")
-    return {**call.params, "dtype": Source(f"{module}.{dtype}")} if dtype else dict(call.params)
-
-
 def _grids(np: str) -> dict[str, Binder]:
     def bind(call: Call) -> Binding:
-        return Native(f"{np}.{call.operator}").bind(call, _with_dtype(call, np))
+        return Native(f"{np}.{call.operator}").bind(call, call.with_dtype_from(np))
 
     return {"arange": bind, "linspace": bind}
 
@@ -73,7 +67,7 @@ def _torch_resize(call: Call) -> Binding:
 
 def _torch_linspace(call: Call) -> Binding:
     native = Native("torch.linspace", {"num": "steps"}, lacks={"endpoint": True}, needs={"num": 50})
-    return native.bind(call, _with_dtype(call, "torch") | _torch_device(call))
+    return native.bind(call, call.with_dtype_from("torch") | _torch_device(call))
 
 
 def _torch_device(call: Call) -> dict[str, str]:
@@ -84,7 +78,7 @@ def _torch_device(call: Call) -> dict[str, str]:
 TORCH: dict[str, Binder] = {
     **absent("torch", "interp"),
     "arange": lambda call: Native("torch.arange").bind(
-        call, _with_dtype(call, "torch") | _torch_device(call)
+        call, call.with_dtype_from("torch") | _torch_device(call)
     ),
     "avg_pool2d": Native("F.avg_pool2d", floats_only=True),
     "linspace": _torch_linspace,
