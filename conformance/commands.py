@@ -24,7 +24,7 @@ from conformance.reports.folder import check_writable, write_report
 from conformance.reports.model import PASSING, Coverage
 from conformance.reports.terminal import describe_finding, summary
 from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
-from conformance.workers import Target, installed, known_targets, parse_targets
+from conformance.workers import ADAPTERS, Target, installed, known_targets, named_targets, parse_targets
 
 INTERRUPTED = 130
 
@@ -77,7 +77,7 @@ def list_(arguments: Namespace) -> int:
         return 0
     if arguments.json:
         operators = list(map(listing.record, OPERATORS.values()))
-        targets = {target.name: _lack(target) for target in known_targets()}
+        targets = {target.name: _lack(target) for target in (*known_targets(), *named_targets())}
         present = [name for name, lack in targets.items() if not lack]
         print(json.dumps({"operators": operators, "targets": list(targets), "installed": present}, indent=1))
         return 0
@@ -87,6 +87,9 @@ def list_(arguments: Namespace) -> int:
     print("Targets")
     for target in known_targets():
         print(f"  {target.name}" + (f"  ({lack})" if (lack := _lack(target)) else ""))
+    for target in named_targets():
+        print(f"  {target.name}  ({_lack(target) or 'only when named'})")
+    print("  any Array API namespace, by the name of its module")
     return 0
 
 
@@ -107,6 +110,9 @@ def _replayers(name: str, python: str) -> list[Subject]:
 def replay(arguments: Namespace) -> int:
     stored = witnesses.load(Path(arguments.witness))
     name = arguments.target or stored.target
+    # A target may be any module, and a file from elsewhere must not choose what is imported.
+    if not arguments.target and name.partition(":")[0] not in (*ADAPTERS, "conformance", "array_api_strict"):
+        raise UsageError(f"This witness would import {name!r}. Name it with --target if you trust it.")
     status = 0
     for subject in _replayers(name, arguments.python):
         trial = subject.trial(stored.sample)

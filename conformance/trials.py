@@ -155,7 +155,9 @@ def subject_for(target: Target, runner: Runner, reference_device: str = "cpu") -
             if values[each.name] != each.careful
         ]
 
-    subject = Subject(target.name, outcomes, script, reference_device=reference_device)
+    subject = Subject(
+        target.name, outcomes, script, compiles=target.compiles, reference_device=reference_device
+    )
     return replace(subject, flips=flips, calls=GPU_CALLS) if target.on_gpu else subject
 
 
