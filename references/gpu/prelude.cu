@@ -22,6 +22,7 @@ INLINE double power_of_two(int exponent) { return from_bits((bits)(1023 + expone
 INLINE double where(bool condition, double a, double b) { return condition ? a : b; }
 INLINE double binade(double x) { return from_bits(to_bits(x) & 0x7ffULL << 52); }
 INLINE double exponent(double x) { return (double)((int)(to_bits(x) >> 52) - 1023); }
+INLINE double powtwo(double n) { return from_bits(to_bits(n + (4503599627370496.0 + 1023.0)) << 52); }
 
 // Lined up with float64's fields, a narrow float is off by a power of two, subnormal or not.
 INLINE double widened(bits x, int exponent_bits, int fraction_bits) {
