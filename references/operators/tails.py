@@ -1,0 +1,51 @@
+"""What elementwise definitions need far out, and where they have no derivative.
+
+An exponential leaves float64's range long before its argument does, and only Arb could follow it. So an
+argument counts as infinite from where that no longer changes the rounded result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from conformance.references.ball import Ball, Operand, constant, loosen, where
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format
+from conformance.references.regions import exact_dtype
+
+# From an exponent to the |x| at which a function's tail is e to the minus that.
+Decay = Callable[[float], float]
+
+INF = constant(math.inf)
+_FACTORS = 8  # a tail may be an exponential times up to e**8, as x e**x is
+
+
+def stored_format(x: Ball) -> Format:
+    """Integers give float64."""
+    dtype = exact_dtype(x)
+    return FLOAT64 if dtype is None else FORMATS.get(dtype, FLOAT64)
+
+
+def working_format(x: Ball) -> Format:
+    return FLOAT64 if stored_format(x) == FLOAT64 else FLOAT32
+
+
+def exponential(exponent: float) -> float:
+    return exponent
+
+
+def gaussian(exponent: float) -> float:
+    return math.sqrt(2 * exponent)
+
+
+def horizon(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -> float:
+    """Beyond it a tail rounds to zero and its reciprocal overflows; a slope does so for any cotangent."""
+    return decay((_FACTORS - math.log(working_format(x).smallest)) * (2 if for_slope else 1))
+
+
+def saturated(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -> Ball:
+    return where(abs(x) > constant(horizon(x, decay, for_slope=for_slope)), x * INF, x)
+
+
+def unbounded_where(condition: Ball, value: Operand) -> Ball:
+    return loosen(value, where(condition, INF, 0))
