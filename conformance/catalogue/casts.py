@@ -1,0 +1,375 @@
+"""Rounding to whole numbers, casts, and the parts of a float."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from conformance import causes
+from conformance.catalogue import common, operands
+from conformance.catalogue.common import floats
+from conformance.catalogue.decimals import GRADIENT_PASSES, RECIPROCAL_SCALING, RULES, TIES_QUESTION
+from conformance.catalogue.operands import instead, line
+from conformance.causes import Cause
+from conformance.declarations import Arguments, Definition, Operator, Question, Variant
+from conformance.recipes import Source, recipe, role
+from conformance.references.ball import Ball, Shape, to_integer
+from conformance.references.formats import DTYPES, FLOAT16, FLOAT32, FLOAT64, FORMATS, Array, Format
+from conformance.references.operators import casts
+from conformance.signatures import ABSENT, Draw, Signature
+
+_SPECIAL = ("special_pairs", "extreme_pairs", "subnormal_pairs", "integer_pairs")
+_ONE_LINE = {**common.ELEMENTWISE, "shares": {**common.ELEMENTWISE["shares"], "tiny": 0.125}}
+
+
+def _beside(source: Source, values: Array) -> Array:
+    """Each as it is, or the next number up or down."""
+    held = np.clip(values, -source.largest / 2, source.largest / 2)
+    return source.nudged(held, source.whole(len(values), -1, 1))
+
+
+@recipe(0.5, "+f")
+def beside_whole_numbers(source: Source, count: int) -> Array:
+    """Also where fractions end, and where 32-bit and 64-bit integers do."""
+    last = 2.0 ** (source.precision - 1)
+    sizes = source.among(count, 1, 2, 3, 100, last / 2, last, last + 1, 2 * last, 2.0**31, 2.0**32, 2.0**63)
+    return _beside(source, sizes * source.among(count, 1, -1))
+
+
+@recipe(0.4, "+f")
+def across_binades(source: Source, count: int) -> Array:
+    """Normal numbers of any exponent, on and beside powers of two and between them."""
+    reach = source.format.max_exponent
+    digits = np.where(source.uniform(count) < 0.5, 1.0, 1 + source.uniform(count)) * source.among(count, 1, -1)
+    return _beside(source, np.ldexp(digits, source.whole(count, 2 - reach, reach - 1).astype(np.int32)))
+
+
+def _midpoints(source: Source, count: int, target: Format, exponents: Array) -> Array:
+    """Halfway between two values of the target, in the binades of these exponents."""
+    sizes = np.ldexp(1 + source.uniform(count), exponents.astype(np.int32))
+    gaps = np.maximum(np.ldexp(2 * target.unit, exponents.astype(np.int32)), target.smallest)
+    return np.asarray((np.floor(sizes / gaps) + 0.5) * gaps * source.among(count, 1, -1))
+
+
+@recipe(0.5, "+fi")
+def beside_cast_ties(source: Source, count: int) -> Array:
+    """As near as the input's dtype allows, so that a format in between would round onto the tie."""
+    target = FORMATS.get(DTYPES[source.params["dtype"]])
+    if target is None:
+        return source.whole(count, 0, 126) + source.among(count, 0.0, 0.5, 0.75, -0.75)
+    if source.is_float:
+        return _beside(source, _midpoints(source, count, target, source.whole(count, -4, 6)))
+    top = min(source.precision - 1, target.max_exponent)
+    ties = _midpoints(source, count, target, source.whole(count, min(target.precision + 1, top), top))
+    return source.stored(ties, (count,)) + source.stored(source.whole(count, -1, 1), (count,))
+
+
+@recipe(0.3, "+f")
+def beside_cast_overflow(source: Source, count: int) -> Array:
+    dtype = DTYPES[source.params["dtype"]]
+    if target := FORMATS.get(dtype):
+        edges = [target.largest + share * target.gap(target.largest) for share in (0, 0.5, 0.5, 1, -0.5)]
+        edges += [-edge for edge in edges]
+    else:
+        edges = [np.iinfo(dtype).min, np.iinfo(dtype).max, np.iinfo(dtype).max // 2 + 1]
+    values = np.clip(source.among(count, *map(float, edges)), -source.largest, source.largest)
+    return source.nudged(values, source.whole(count, -1, 1))
+
+
+@recipe(0.2, "+f")
+def beside_cast_underflow(source: Source, count: int) -> Array:
+    target = FORMATS.get(DTYPES[source.params["dtype"]], source.format)
+    halves = source.pick(8, 2**target.precision)
+    values = source.whole(count, -halves, halves) * max(target.smallest / 2, source.format.smallest)
+    values = source.stored(values, (count,)).astype(np.float64)
+    return source.nudged(values, source.whole(count, -1, 1))
+
+
+@recipe(0.7, "+f")
+def beside_half_steps(source: Source, count: int) -> Array:
+    """Between two levels, up to and past those of 8 bits."""
+    return _beside(source, (source.whole(count, -140, 270) + 0.5) * source.params["scale"])
+
+
+@role
+def _shifts(source: Source, shape: Shape) -> Array:
+    """Small; or such that results span the range, whatever x is; or as large as the dtype holds."""
+    count, x = math.prod(shape), source.arrays["x"]
+    stored = FORMATS.get(x.dtype, FLOAT64)
+    reach = stored.max_exponent
+    own = np.frexp(np.resize(x, count).astype(np.float64))[1] if x.size else 0
+    anywhere = source.whole(count, 3 - reach, reach + 2) - own
+    lowest = source.whole(count, -reach - stored.precision, 2 - reach) - own
+    vast = source.among(count, 2**31 - 1, -(2**31), 2**16, -(2**16) + 1, 5000, 0)
+    small = source.whole(count, -10, 10)
+    return source.stored(source.pick(small, small, anywhere, anywhere, anywhere, lowest, vast), shape)
+
+
+_THROUGH_INT32 = Cause(
+    "through-int32",
+    "wrong",
+    "The whole number is held in an int32, which large values, infinities and NaN do not fit.",
+    "Return values from 2 ** (precision - 1) upward as they are.",
+)
+_INTEGERS_GIVE_FLOATS = Cause(
+    "integers-become-floats",
+    "convention",
+    "Integer input is returned as floats, which cannot hold every 64-bit integer.",
+    "Skip the call for integers.",
+)
+
+
+def _is_float(arguments: Arguments) -> bool:
+    return not common.is_integer(arguments)
+
+
+def _to_whole(definition: Definition, *variants: Variant, questions: tuple[Question, ...] = ()) -> Operator:
+    through_int32 = (partial(casts.through_int32, rounding=definition, saturates=each) for each in (False, True))
+    return Operator(
+        definition,
+        common.unary,
+        ("int32", "int64"),
+        variants=(
+            *variants,
+            *(Variant(_THROUGH_INT32, when=_is_float, rewrite=instead(each)) for each in through_int32),
+            Variant(_INTEGERS_GIVE_FLOATS, when=common.is_integer, dtype=lambda _: DTYPES["float64"]),
+            Variant(_INTEGERS_GIVE_FLOATS, when=common.is_integer, dtype=lambda _: DTYPES["float32"]),
+            GRADIENT_PASSES,
+        ),
+        questions=questions,
+        recipes=(*_SPECIAL, "beside_whole_numbers"),
+        signed_zeros=True,
+        **_ONE_LINE,
+    )
+
+
+_TRUNCATES = Variant(
+    Cause(
+        "truncation",
+        "convention",
+        "Values are truncated toward zero instead of rounded.",
+        "Step by one where truncation moved the value the wrong way.",
+    ),
+    rewrite=instead(casts.trunc),
+)
+
+RINT = _to_whole(
+    casts.rint,
+    *RULES.values(),
+    Variant(
+        Cause(
+            "floor-of-sum",
+            "wrong",
+            "The result is floor(x + 0.5), so ties go up and the sum can round across a whole number.",
+            "Use the processor's own rounding to even.",
+        ),
+        when=_is_float,
+        rewrite=instead(casts.floor_of_sum),
+    ),
+    questions=(TIES_QUESTION,),
+)
+FLOOR = _to_whole(casts.floor, _TRUNCATES)
+CEIL = _to_whole(casts.ceil, _TRUNCATES)
+TRUNC = _to_whole(casts.trunc)
+
+
+def _casts(draw: Draw) -> Signature:
+    whole = ("int32", "uint8", "int64", "int8", "uint32")
+    others = ("float32", "bfloat16", "float16", "float64") if draw.integer else ("float32", "float64")
+    return draw.signature({"x": draw.operand(draw.vectorised())}, dtype=draw.choice(*whole, *others))
+
+
+def _to(*dtypes: str) -> list[Signature]:
+    return [Signature({"x": line()}, {"dtype": dtype}) for dtype in dtypes]
+
+
+def _target(arguments: Arguments) -> Format | None:
+    return FORMATS.get(DTYPES[arguments["dtype"]])
+
+
+def _first(cause: Cause, step: Callable[[Ball, Arguments], Ball], when: Callable[[Arguments], object]) -> Variant:
+    return Variant(cause, lambda arguments: {"_first": lambda x: step(x, arguments)}, when)
+
+
+def _through(name: str, between: Format) -> Variant:
+    def lies_between(arguments: Arguments) -> bool:
+        source, target = common.first_dtype(arguments), _target(arguments)
+        digits = FORMATS[source].precision if source in FORMATS else 8 * source.itemsize
+        return (
+            target is not None
+            and target.precision < between.precision < digits
+            and target.max_exponent <= between.max_exponent
+        )
+
+    cause = Cause(
+        f"rounds-twice-through-{name}",
+        "wrong",
+        f"The value is rounded to {name} first, which can land on a tie or on the threshold of overflow.",
+        "Round once, or round to odd in the first step.",
+    )
+    return _first(cause, lambda x, arguments: casts.rounded_to(x, between), lies_between)
+
+
+_SATURATES = Cause(
+    "cast-saturates",
+    "convention",
+    "A value beyond the target's range becomes its largest or lowest, and does not overflow or wrap.",
+    "Check the range before the cast.",
+)
+
+CAST = Operator(
+    casts.cast,
+    _casts,
+    ("uint8", "int32", "int64"),
+    lambda dtypes, params: DTYPES[params["dtype"]],
+    variants=(
+        _through("float32", FLOAT32),
+        _through("float16", FLOAT16),
+        _through("float64", FLOAT64),
+        _first(_SATURATES, lambda x, arguments: casts.saturated(x, DTYPES[arguments["dtype"]]), lambda _: True),
+        _first(
+            causes.FLUSH,
+            lambda x, arguments: casts.flushed(x, FLOAT32),
+            lambda arguments: _is_float(arguments) and _target(arguments),
+        ),
+        _first(
+            RULES["away"].cause,
+            lambda x, arguments: casts.rounded_to(x, FORMATS[DTYPES[arguments["dtype"]]], "away"),
+            lambda arguments: (target := _target(arguments)) and target.has_infinity,
+        ),
+        _first(
+            Cause(
+                "cast-rounds",
+                "convention",
+                "A float goes to the nearest integer instead of being truncated.",
+                "Truncate first.",
+            ),
+            lambda x, arguments: to_integer(x, "even"),
+            lambda arguments: _is_float(arguments) and not _target(arguments),
+        ),
+    ),
+    questions=(
+        Question(
+            "casts",
+            "What is 1000 in float8_e4m3fn, which has no infinity?",
+            {"x": floats(1000, -1000, 1), "dtype": "float8_e4m3fn"},
+            "NaN",
+            {_SATURATES: "448"},
+        ),
+    ),
+    differentiable=(),
+    recipes=(*_SPECIAL, "beside_cast_ties", "beside_cast_overflow", "beside_cast_underflow"),
+    staples=_to("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int32"),
+    integer_staples=_to("float32", "bfloat16"),
+    signed_zeros=True,
+    **_ONE_LINE,
+)
+
+
+def _quantizations(draw: Draw) -> Signature:
+    dtype = draw.choice(ABSENT, "uint8", "int8", "int32")
+    return draw.signature(
+        {"x": draw.operand(draw.vectorised())},
+        scale=draw.choice(0.1, 1.0, 1 / 255, 0.25, 3.0),
+        zero_point=draw.choice(ABSENT, 1, 127, 10),
+        dtype=dtype,
+    )
+
+
+_SHIFTS_FIRST = Cause(
+    "zero-point-before-rounding",
+    "convention",
+    "The zero point is added before the rounding, so an odd one sends ties the other way.",
+    "Round first, then add the zero point.",
+)
+
+QUANTIZE = Operator(
+    casts.quantize,
+    _quantizations,
+    dtype=lambda dtypes, params: DTYPES[params.get("dtype", "int8")],
+    variants=(
+        *RULES.values(),
+        replace(RECIPROCAL_SCALING, when=lambda arguments: True),
+        Variant(_SHIFTS_FIRST, {"_shifts_first": True}, lambda arguments: arguments.get("zero_point")),
+    ),
+    questions=(
+        Question(
+            "rounding",
+            "Is the zero point added before or after the rounding?",
+            {"x": floats(0.5, 1.5, 2.5, 0.75), "scale": 1.0, "zero_point": 1},
+            "after",
+            {_SHIFTS_FIRST: "before"},
+        ),
+    ),
+    differentiable=(),
+    recipes=(*_SPECIAL, "beside_half_steps"),
+    staples=(
+        Signature({"x": line()}, {"scale": 0.5, "zero_point": 3}),
+        Signature({"x": line()}, {"scale": 0.1, "zero_point": 128, "dtype": "uint8"}),
+    ),
+    rounds_to_integers=True,
+    **_ONE_LINE,
+)
+FREXP = Operator(
+    casts.frexp,
+    common.unary,
+    dtype=lambda dtypes, params: (common.float_dtype(dtypes, params), DTYPES["int32"]),
+    differentiable=(),
+    recipes=(*_SPECIAL, "across_binades"),
+    signed_zeros=True,
+    **common.ELEMENTWISE,
+)
+
+
+def _scalings(draw: Draw) -> Signature:
+    shape = draw.vectorised()
+    x = {"x": draw.operand(shape)}
+    if draw.size == "tiny" and draw.one_in(2):
+        return draw.signature(x, y=draw.choice(3, -20, 17, 130, -160, 1030))
+    return draw.signature(x | {"y": draw.operand(draw.thinned(shape) if draw.size == "tiny" else shape, "shifts", "int32")})
+
+
+_FACTOR_LEAVES_RANGE = Cause(
+    "power-of-two-leaves-range",
+    "wrong",
+    "2 ** y is formed on its own, and overflows or underflows where x * 2 ** y does not.",
+    "Scale in two or three steps.",
+)
+
+LDEXP = Operator(
+    casts.ldexp,
+    _scalings,
+    dtype=common.float_dtype,
+    variants=(
+        Variant(_FACTOR_LEAVES_RANGE, rewrite=instead(lambda x, y: casts.times_power(x, y, casts.format_of(x)))),
+        Variant(
+            _FACTOR_LEAVES_RANGE,
+            when=lambda arguments: common.first_dtype(arguments).itemsize != 4,
+            rewrite=instead(partial(casts.times_power, stored=FLOAT32)),
+        ),
+    ),
+    scalars=("y",),
+    recipes=(*_SPECIAL, "across_binades"),
+    signed_zeros=True,
+    order_proof=lambda arguments: None,
+    **common.ELEMENTWISE,
+)
+
+
+def _neighbours(draw: Draw) -> Signature:
+    shape = draw.vectorised()
+    toward = draw.operand(draw.thinned(shape), "counterpart")
+    return draw.signature({"x": draw.operand(shape), "y": toward})
+
+
+NEXTAFTER = Operator(
+    casts.nextafter,
+    _neighbours,
+    differentiable=(),
+    recipes=(*_SPECIAL, "across_binades"),
+    staples=(Signature({"x": line(), "y": line("counterpart")}, {}),),
+    signed_zeros=True,
+    **common.ELEMENTWISE | {"shares": {**common.ELEMENTWISE["shares"], "medium": 0}},
+)
