@@ -127,9 +127,9 @@ def logaddexp(x: Operand, y: Operand) -> Ball:
 def lerp(x: Operand, y: Operand, weight: Operand) -> Ball:
     share = as_ball(weight)
     plain = lerp_from_start(x, y, share)
-    ends = (where(part.equals(0), 0, part * end) for part, end in ((1 - share, x), (share, y)))
-    is_finite = larger(abs(as_ball(x)), abs(as_ball(y))) < _INF
-    return differentiated_as(where(is_finite, plain, add(*ends)), plain)
+    ends = (where(part.equals(0), -0.0, part * end) for part, end in ((1 - share, x), (share, y)))
+    has_infinite_end = larger(abs(as_ball(x)), abs(as_ball(y))).equals(_INF)
+    return differentiated_as(where(has_infinite_end, add(*ends), plain), plain)
 
 
 def _picked(x: Operand, y: Operand, pick: Binary) -> Ball:
