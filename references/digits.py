@@ -130,13 +130,13 @@ def _floor_divide(tier: Tier, a: Number, b: Number) -> Local:
     division = _divided(tier, a, b)
     divisor = tier.head(division.divisor)
     multiple, first = tier.add(division.dividend, tier.negate(division.rest))
-    quotient, second = tier.divide(
-        tier.select(divisor == 0, division.dividend, multiple), division.divisor
-    )
+    quotient, second = tier.divide(tier.select(divisor == 0, division.dividend, multiple), division.divisor)
     whole = primitives.TO_INTEGER["even"].formula(tier, quotient)
     count, third = tier.add(whole.value, tier.number(where(division.falls_short, 1.0, 0.0)))
     own_error = division.doubt + whole.own_error + whole.spread(tier.over(first, divisor) + second) + third
-    count = tier.select(divisor == 0, quotient, tier.select(division.is_undefined, tier.number(math.nan), count))
+    count = tier.select(
+        divisor == 0, quotient, tier.select(division.is_undefined, tier.number(math.nan), count)
+    )
 
     def spread(da: Scalar, db: Scalar) -> Scalar:
         moved, jumps = division.shift(tier, da, db)

@@ -8,11 +8,10 @@ import numpy as np
 
 from conformance.catalogue import common, operands
 from conformance.catalogue.common import floats
-from conformance.catalogue.operands import gives_floats, gives_integers, instead, line
+from conformance.catalogue.operands import differentiated_like, gives_floats, gives_integers, instead, line
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
-from conformance.graphs import reverse_pass
-from conformance.references.formats import FORMATS, Array
+from conformance.references.formats import Array
 from conformance.references.operators import arithmetic, casts
 from conformance.signatures import ABSENT, Draw, Signature
 
@@ -49,7 +48,9 @@ def _binary(
     )
 
 
-def _formula(cause: Cause, formula: Definition, when: Callable[..., object] = gives_floats, **others: Any) -> Variant:
+def _formula(
+    cause: Cause, formula: Definition, when: Callable[..., object] = gives_floats, **others: Any
+) -> Variant:
     return Variant(cause, when=when, rewrite=instead(formula), **others)
 
 
@@ -95,10 +96,12 @@ MULTIPLY = _binary(
 )
 
 
-def _with_inverse_square(definition: Definition, arguments: Arguments, *rest: Any) -> Any:
-    stored = FORMATS[operands.result_dtype(arguments)]
-    return reverse_pass(partial(arithmetic.divide_with_inverse_square, stored=stored), arguments, *rest)
-
+_INVERSE_SQUARE = Cause(
+    "inverse-square-leaves-range",
+    "wrong",
+    "The backward pass forms the divisor to the power -2 on its own, which overflows or underflows.",
+    "Divide the cotangent by the divisor, and then multiply by the result.",
+)
 
 DIVIDE = _binary(
     arithmetic.divide,
@@ -112,16 +115,10 @@ DIVIDE = _binary(
         arithmetic.times_reciprocal,
         _always,
     ),
-    Variant(
-        Cause(
-            "inverse-square-leaves-range",
-            "wrong",
-            "The backward pass forms the divisor to the power -2 on its own, which overflows or underflows.",
-            "Divide by the divisor twice: -(g / y) * (x / y).",
-        ),
-        when=lambda arguments: hasattr(arguments["y"], "dtype") and gives_floats(arguments),
-        differentiate=_with_inverse_square,
-        only_gradient=True,
+    differentiated_like(
+        _INVERSE_SQUARE,
+        arithmetic.divide_with_inverse_square,
+        lambda arguments: hasattr(arguments["y"], "dtype"),
     ),
     always_float=True,
     integers=("int32", "int64"),
@@ -131,7 +128,10 @@ RECIPROCAL = Operator(
     common.unary,
     ("int32",),
     common.float_dtype,
-    variants=(common.INTEGERS_GIVE_FLOAT32,),
+    variants=(
+        common.INTEGERS_GIVE_FLOAT32,
+        differentiated_like(_INVERSE_SQUARE, lambda x: arithmetic.divide_with_inverse_square(1, x)),
+    ),
     recipes=_PAIRS,
     signed_zeros=True,
     **common.ELEMENTWISE,
@@ -190,7 +190,13 @@ REMAINDER = _binary(
     second="divisor",
     recipes=_QUOTIENTS,
     questions=(
-        Question("division", "Whose sign has a remainder?", _SIGNS, "the divisor's", {_TOWARD_ZERO: "the dividend's"}),
+        Question(
+            "division",
+            "Whose sign has a remainder?",
+            _SIGNS,
+            "the divisor's",
+            {_TOWARD_ZERO: "the dividend's"},
+        ),
     ),
 )
 FMOD = _binary(
@@ -353,7 +359,9 @@ LERP = Operator(
     ),
     invariants=(
         Invariant(
-            Cause("end-missed", "lossy", "A weight of 1 does not give y itself.", "Step from the nearer end."),
+            Cause(
+                "end-missed", "lossy", "A weight of 1 does not give y itself.", "Step from the nearer end."
+            ),
             _ends,
         ),
     ),

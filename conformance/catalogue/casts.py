@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from conformance import causes
-from conformance.catalogue import common, operands
+from conformance.catalogue import common
 from conformance.catalogue.common import floats
 from conformance.catalogue.decimals import GRADIENT_PASSES, RECIPROCAL_SCALING, RULES, TIES_QUESTION
-from conformance.catalogue.operands import instead, line
+from conformance.catalogue.operands import differentiated_like, instead, line
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Definition, Operator, Question, Variant
 from conformance.recipes import Source, recipe, role
@@ -42,7 +42,9 @@ def beside_whole_numbers(source: Source, count: int) -> Array:
 def across_binades(source: Source, count: int) -> Array:
     """Normal numbers of any exponent, on and beside powers of two and between them."""
     reach = source.format.max_exponent
-    digits = np.where(source.uniform(count) < 0.5, 1.0, 1 + source.uniform(count)) * source.among(count, 1, -1)
+    digits = np.where(source.uniform(count) < 0.5, 1.0, 1 + source.uniform(count)) * source.among(
+        count, 1, -1
+    )
     return _beside(source, np.ldexp(digits, source.whole(count, 2 - reach, reach - 1).astype(np.int32)))
 
 
@@ -126,7 +128,9 @@ def _is_float(arguments: Arguments) -> bool:
 
 
 def _to_whole(definition: Definition, *variants: Variant, questions: tuple[Question, ...] = ()) -> Operator:
-    through_int32 = (partial(casts.through_int32, rounding=definition, saturates=each) for each in (False, True))
+    through_int32 = (
+        partial(casts.through_int32, rounding=definition, saturates=each) for each in (False, True)
+    )
     return Operator(
         definition,
         common.unary,
@@ -189,7 +193,9 @@ def _target(arguments: Arguments) -> Format | None:
     return FORMATS.get(DTYPES[arguments["dtype"]])
 
 
-def _first(cause: Cause, step: Callable[[Ball, Arguments], Ball], when: Callable[[Arguments], object]) -> Variant:
+def _first(
+    cause: Cause, step: Callable[[Ball, Arguments], Ball], when: Callable[[Arguments], object]
+) -> Variant:
     return Variant(cause, lambda arguments: {"_first": lambda x: step(x, arguments)}, when)
 
 
@@ -228,7 +234,7 @@ CAST = Operator(
         _through("float32", FLOAT32),
         _through("float16", FLOAT16),
         _through("float64", FLOAT64),
-        _first(_SATURATES, lambda x, arguments: casts.saturated(x, DTYPES[arguments["dtype"]]), lambda _: True),
+        Variant(_SATURATES, {"_saturates": True}, combines=True),
         _first(
             causes.FLUSH,
             lambda x, arguments: casts.flushed(x, FLOAT32),
@@ -328,7 +334,9 @@ def _scalings(draw: Draw) -> Signature:
     x = {"x": draw.operand(shape)}
     if draw.size == "tiny" and draw.one_in(2):
         return draw.signature(x, y=draw.choice(3, -20, 17, 130, -160, 1030))
-    return draw.signature(x | {"y": draw.operand(draw.thinned(shape) if draw.size == "tiny" else shape, "shifts", "int32")})
+    return draw.signature(
+        x | {"y": draw.operand(draw.thinned(shape) if draw.size == "tiny" else shape, "shifts", "int32")}
+    )
 
 
 _FACTOR_LEAVES_RANGE = Cause(
@@ -343,11 +351,40 @@ LDEXP = Operator(
     _scalings,
     dtype=common.float_dtype,
     variants=(
-        Variant(_FACTOR_LEAVES_RANGE, rewrite=instead(lambda x, y: casts.times_power(x, y, casts.format_of(x)))),
+        Variant(
+            _FACTOR_LEAVES_RANGE, rewrite=instead(lambda x, y: casts.times_power(x, y, casts.format_of(x)))
+        ),
         Variant(
             _FACTOR_LEAVES_RANGE,
             when=lambda arguments: common.first_dtype(arguments).itemsize != 4,
             rewrite=instead(partial(casts.times_power, stored=FLOAT32)),
+        ),
+        differentiated_like(
+            Cause(
+                "slope-in-integers",
+                "wrong",
+                "The slope 2 ** y is computed in integers, so it is zero for a negative y and wraps from 31.",
+                "Multiply by 2.0 ** y instead, where a gradient is needed.",
+            ),
+            casts.ldexp_with_int32_slope,
+        ),
+        differentiated_like(
+            Cause(
+                "slope-through-frexp",
+                "lossy",
+                "The slope is a product of two powers of two, which are inexact and can leave the range.",
+                "Apply ldexp to the cotangent.",
+            ),
+            partial(casts.ldexp_through_frexp, passes_edges=False),
+        ),
+        differentiated_like(
+            Cause(
+                "slope-of-special-case",
+                "wrong",
+                "Zeros and infinities are returned as they are, and so get a slope of 1 instead of 2 ** y.",
+                "Apply ldexp to the cotangent.",
+            ),
+            partial(casts.ldexp_through_frexp, passes_edges=True),
         ),
     ),
     scalars=("y",),

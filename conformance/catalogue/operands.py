@@ -10,6 +10,7 @@ import numpy as np
 from conformance.catalogue import common
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Definition, Variant
+from conformance.graphs import reverse_pass
 from conformance.recipes import ROLES, Source, recipe, role
 from conformance.references.ball import Guarded, Refused, Shape
 from conformance.references.formats import FORMATS, Array, DType, promote
@@ -46,8 +47,10 @@ def extreme_pairs(source: Source, count: int) -> Array:
 
 @recipe(0.15, "+f")
 def subnormal_pairs(source: Source, count: int) -> Array:
+    """No quotient of these overflows, which would be another cause."""
     least, normal = source.format.smallest, source.format.smallest_normal
-    return _every_pair(source, count, np.array([0, least, -3 * least, normal - least, -normal, 1, -2.5]))
+    values = [0, least, -3 * least, normal - least, -normal, 1.5 * normal, -20 * normal]
+    return _every_pair(source, count, np.array(values))
 
 
 @recipe(0.4, "+i")
@@ -207,6 +210,15 @@ def instead(other: Definition) -> Callable[[Definition], Definition]:
     return rewrite
 
 
+def differentiated_like(
+    cause: Cause, other: Definition, when: Callable[[Arguments], object] = lambda arguments: True
+) -> Variant:
+    """The reverse pass is that of another formula."""
+    return Variant(
+        cause, when=when, differentiate=lambda _, *rest: reverse_pass(other, *rest), only_gradient=True
+    )
+
+
 def _converted(arguments: Arguments, dtype: DType) -> Mapping[str, float]:
     """The Python numbers that change when they are converted, and what they become."""
     kind = float if dtype in FORMATS else int
@@ -218,7 +230,9 @@ def _converted(arguments: Arguments, dtype: DType) -> Mapping[str, float]:
     return {name: value for name, value in stored.items() if value != arguments[name] and value == value}
 
 
-def _conversion(cause: Cause, dtype: Callable[[Arguments], DType], when: Callable[[Arguments], bool]) -> Variant:
+def _conversion(
+    cause: Cause, dtype: Callable[[Arguments], DType], when: Callable[[Arguments], bool]
+) -> Variant:
     return Variant(
         cause,
         lambda arguments: _converted(arguments, dtype(arguments)),
@@ -298,7 +312,9 @@ NO_AXES_IS_WEAK = Variant(
         "An array with no axes does not widen the result, as if it were a Python number.",
         "Convert both to the dtype that you want.",
     ),
-    when=lambda arguments: _widens(arguments, lambda y: y.dtype in FORMATS and y.ndim == 0 < arguments["x"].ndim),
+    when=lambda arguments: _widens(
+        arguments, lambda y: y.dtype in FORMATS and y.ndim == 0 < arguments["x"].ndim
+    ),
     dtype=lambda dtype: dtype,
     combines=True,
 )

@@ -26,8 +26,8 @@ from conformance.references.ball import (
 )
 from conformance.references.ball import maximum as larger
 from conformance.references.ball import minimum as smaller
-from conformance.references.formats import FORMATS, Format, promote
-from conformance.references.operators.casts import floor
+from conformance.references.formats import FORMATS, promote
+from conformance.references.operators.casts import floor, format_of
 from conformance.references.regions import exact_dtype
 
 Binary = Callable[[Operand, Operand], Ball]
@@ -236,8 +236,9 @@ def lerp_of_products(x: Operand, y: Operand, weight: Operand) -> Ball:
     return (1 - share) * x + share * y
 
 
-def divide_with_inverse_square(x: Operand, y: Ball, stored: Format) -> Ball:
-    """The slope by y is -x * y**-2, and that power has to stay in a format's range."""
+def divide_with_inverse_square(x: Operand, y: Ball) -> Ball:
+    """The slope by y is -x * y**-2, and that power has to stay in the range of y's format."""
+    stored = format_of(y)
 
     def in_range(value: Ball) -> Ball:
         return where(value > stored.largest, _INF, where(value * 2 < stored.smallest, 0, value))

@@ -68,11 +68,14 @@ def saturated(x: Ball, dtype: DType) -> Ball:
     return minimum(maximum(x, low), high)
 
 
-def cast(x: Ball, *, dtype: str, _first: Callable[[Ball], Ball] = lambda x: x) -> Ball:
+def cast(
+    x: Ball, *, dtype: str, _first: Callable[[Ball], Ball] = lambda x: x, _saturates: bool = False
+) -> Ball:
     """The result's store does the rounding, or the wrapping."""
     source, target, x = exact_dtype(x), DTYPES[dtype], _first(x)
     if target.kind == "b":
         raise ValueError("dtype must be a float or an integer. For a mask, compare with zero.")
+    x = saturated(x, target) if _saturates else x
     if stored := FORMATS.get(target):
         if stored.has_infinity:
             return x
@@ -150,6 +153,28 @@ def times_power(x: Ball, y: Ball | int, stored: Format) -> Ball:
     """ldexp by a power of two that a format holds."""
     factor = rounded_to(apply(digits.SATURATING_SCALE, 1, _shift(y)), stored)
     return x * with_slopes(factor)
+
+
+def ldexp_with_int32_slope(x: Ball, y: Ball | int) -> Ball:
+    shift = _shift(y)
+    wrapped = where(shift.equals(31), constant(-(2.0**31)), apply(digits.SATURATING_SCALE, 1, shift))
+    slope = where(maximum(shift < 0, shift > 31), 0, wrapped)
+    return with_slopes(ldexp(x, y), (x, rounded_to(slope, format_of(x))))
+
+
+def ldexp_through_frexp(x: Ball, y: Ball | int, *, passes_edges: bool) -> Ball:
+    """The reverse pass multiplies by two powers of two, each of which may be exp(n log 2)."""
+    exponent = apply(digits.EXPONENT, x) - 1
+
+    def times_exp2(g: Ball, n: Ball) -> Ball:
+        product = g * apply(digits.SATURATING_SCALE, 1, settled(n))
+        return loosen(product, (8 + 2 * abs(n)) * product)  # 4 ulp, and two roundings in n log 2
+
+    def shares(g: Ball) -> list[Ball]:
+        share = times_exp2(times_exp2(g, exponent + _shift(y)), -exponent)
+        return [where(maximum(x.equals(0), abs(x).equals(_INF)), g, share) if passes_edges else share]
+
+    return with_gradient(ldexp(x, y), [x], shares)
 
 
 def floor_of_sum(x: Ball) -> Ball:
