@@ -64,7 +64,8 @@ def storage_format(answer: Answer) -> Format | None:
     call = answer.call
     results = () if call.inputs and call.params.get("dtype") else answer.got  # which are only converted
     formats = (WORKING_FORMATS.get(array.dtype) for array in (*call.flat, *results) if array is not None)
-    return next((each for each in formats if each and each.precision < FLOAT32.precision), None)
+    widest = max(filter(None, formats), key=lambda each: each.precision, default=FLOAT32)
+    return widest if widest.precision < FLOAT32.precision else None
 
 
 _applicable: dict[str, list[Variant]] = {}

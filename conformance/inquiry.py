@@ -212,7 +212,9 @@ class Inquiry:
         if not trial.order_proof and (hidden := self._order_check(trial)):
             return hidden
         cause, evidence = excuse.cause, _EXCUSED + _ORDER_PROOF * self._is_probed(trial)
-        if (narrow := diagnosis.narrow_intermediates()) and reruns.is_tight_in_float32(self.subject, trial):
+        is_reading = any(each.combines for each in excuse.variants)  # which says more than narrow steps do
+        narrow = None if is_reading else diagnosis.narrow_intermediates()
+        if narrow and reruns.is_tight_in_float32(self.subject, trial):
             cause, evidence = narrow.cause, _NARROW
         elif cause is causes.SUMMATION_ORDER and reruns.passes_unmasked(self.subject, trial):
             cause, evidence = causes.MASKED_SUMMATION, _UNMASKED

@@ -117,6 +117,7 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
         return Cell(value, radius, error, cells[0].risk)
 
     rounding: Scalar = 0.0
+    exact: Condition = False
     inherited = local.spread(*errors)
     if primitive.roundings:
         share = primitive.roundings * settings.unit
@@ -137,7 +138,10 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
             else reduce(larger, (cell.risk for cell in cells))
         )
         if primitive.roundings:
-            rounding = rounding + _underflow(settings, size, inherited)
+            steps = size / settings.underflow  # a subnormal that is exact loses nothing, unless it is flushed
+            rounding = rounding + where(
+                exact & (steps == floor(steps)), 0.0, _underflow(settings, size, inherited)
+            )
             overflows = negation(local.special) & (size + inherited + rounding > settings.largest)
             risk = where(overflows, 1.0, risk)
         if primitive.divisor is not None:
