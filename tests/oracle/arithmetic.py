@@ -87,7 +87,7 @@ def hypot(x, y):
 
 @elementwise(gradients=("x", "y", "weight"))
 def lerp(x, y, weight):
-    if x.is_finite and y.is_finite:
+    if (x.is_finite and y.is_finite) or x.is_nan or y.is_nan:
         return x + weight * (y - x)
     return weighted([(1 - weight, x), (weight, y)])
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 import mpmath
 
 from oracle import functions
-from oracle.formulas import elementwise
+from oracle.formulas import elementwise, of, promoted
 from oracle.functions import approximate, expm1, log, log1p, logaddexp, ndtr, pi, sigmoid, sqrt, tanh
 from oracle.real import above, real, undefined, with_slopes
 from oracle.rows import largest, smallest
@@ -61,7 +61,7 @@ def xlogy(x, y):
     return with_slopes(x.fixed * log(y.fixed), (x, lambda: log(y)), (y, lambda: x / y))
 
 
-@elementwise()
+@elementwise(dtype=of(promoted, "x"))
 def relu(x):
     return largest([x, real(0)])
 

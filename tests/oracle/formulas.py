@@ -121,7 +121,9 @@ class Formula:
             if cotangent is not None:
                 given = cotangent[0] if isinstance(cotangent, tuple | list) else cotangent
                 shares = iter(reverse_pass(results[0].flat, load(np.asarray(given)).flat, inputs))
-                results = [each_of(lambda _: next(shares), loaded[name]) for name in wanted]
+                results = [
+                    objects([next(shares) for _ in loaded[name].flat], loaded[name].shape) for name in wanted
+                ]
                 dtypes = [arguments[name].dtype for name in wanted]
             values = [objects([x.value for x in each.flat], each.shape) for each in results]
             return list(zip(values, dtypes, strict=False)), mode.blurred

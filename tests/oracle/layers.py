@@ -54,18 +54,18 @@ def log_softmax(x, axis=-1):
     return along(rows.log_softmax, x, axis)
 
 
-@formula(gradients=AFFINE)
+@formula(gradients=AFFINE, dtype=of(inexact, "x"))
 def layer_norm(x, weight=None, bias=None, axis=-1, eps=1e-5):
     return affine(standardized(x, axis, eps), axis, weight, bias)
 
 
-@formula(gradients=AFFINE)
+@formula(gradients=AFFINE, dtype=of(inexact, "x"))
 def rms_norm(x, weight=None, axis=-1, eps=1e-6):
     sizes = reduced(lambda row: sqrt(rows.mean([v * v for v in row]) + eps), x, axis, keepdims=True)
     return affine(objects(x / sizes), axis, weight, None)
 
 
-@formula(gradients=AFFINE)
+@formula(gradients=AFFINE, dtype=of(inexact, "x"))
 def group_norm(x, groups, weight=None, bias=None, eps=1e-5):
     if groups < 1 or x.shape[1] % groups:
         raise ValueError(f"{x.shape[1]} channels do not make {groups} groups.")
@@ -73,7 +73,7 @@ def group_norm(x, groups, weight=None, bias=None, eps=1e-5):
     return affine(standardized(grouped, range(2, grouped.ndim), eps).reshape(x.shape), 1, weight, bias)
 
 
-@formula(gradients=AFFINE)
+@formula(gradients=AFFINE, dtype=of(inexact, "x"))
 def instance_norm(x, weight=None, bias=None, eps=1e-5):
     if np.prod(x.shape[2:]) == 1:
         raise ValueError("One spatial element has no spread.")
@@ -82,7 +82,7 @@ def instance_norm(x, weight=None, bias=None, eps=1e-5):
 
 def batch_norm_dtypes(arguments):
     running = [arguments[name].dtype for name in ("running_mean", "running_var") if name in arguments]
-    return of(inexact, *AFFINE)(arguments), *running
+    return inexact(arguments["x"]), *running
 
 
 @formula(gradients=AFFINE, dtype=batch_norm_dtypes)
@@ -99,6 +99,8 @@ def batch_norm(x, weight=None, bias=None, running_mean=None, running_var=None, t
     y = affine(standardized(x, others, eps), 1, weight, bias)
     if running_mean is None:
         return y
+    if not x.size:
+        return y, running_mean, running_var
     mean, variance = reduced(rows.mean, x, others), reduced(lambda row: rows.variance(row, 1), x, others)
     return (
         y,
@@ -146,7 +148,7 @@ def matrix_product(x, y):
     return reduced(total, x[..., :, :, None] * y[..., None, :, :], -2)
 
 
-@formula(gradients=("query", "key", "value"))
+@formula(gradients=("query", "key", "value"), dtype=of(inexact, "query"))
 def attention(query, key, value, mask=None, causal=False, scale=None):
     scores = matrix_product(query, key.mT) * (1 / sqrt(query.shape[-1]) if scale is None else scale)
     kept = np.tri(*scores.shape[-2:], dtype=bool) | (not causal)
