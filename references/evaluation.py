@@ -13,7 +13,8 @@ from conformance.references.ball import Ball, Reshape, Shape, Sum
 from conformance.references.cpu import products
 from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
-from conformance.references.kernels import Kernel, kernels
+from conformance.references.fusion import result_planes
+from conformance.references.kernels import Kernel, kernels, planes_read
 from conformance.references.plain import PlainArrays
 from conformance.references.questions import Answer, Question
 from conformance.references.regions import exact_dtype
@@ -121,9 +122,8 @@ class CompiledEvaluation:
         if exact_dtype(node) is not None:
             return _buffer(device, self.plain[node])
         if isinstance(node, Reshape):
-            return _buffer(
-                device, self._buffer(plan, node.operands[0]).array.reshape((len(planes), *node.shape)), planes
-            )
+            array, planes, _ = self._buffer(plan, node.operands[0])
+            return _buffer(device, array.reshape((*array.shape[: len(planes) > 1], *node.shape)), planes)
         targets = ((_FLOAT64, planes),)
         if (
             device.is_host
@@ -136,12 +136,15 @@ class CompiledEvaluation:
             return self._run(plan.reading(node), [totals], close, targets, self.settings)[0]
         stage = plan.storing(node)
         sources = [self._buffer(plan, source) for source in stage.sources]
+        if self.kernels.fuses and device.is_host:
+            read = (planes_read(each.array.dtype, each.planes, self.kernels.tier) for each in sources)
+            targets = ((_FLOAT64, result_planes(stage, self.kernels, read)),)
         return self._run(stage, sources, None, targets, self.settings)[0]
 
     def _run(
         self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: _Targets, settings: Array
     ) -> list[Buffer]:
-        layouts = ((each.array.dtype, each.array.strides) for each in sources)
+        layouts = ((each.array.dtype, each.array.strides, each.planes) for each in sources)
         key = (self.device, self.kernels, last, targets, *layouts)
         if key not in stage.jobs:
             stage.jobs[key] = self._prepare(stage, sources, last, targets)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
-from conformance.references.kernels import Kernel, Planes
+from conformance.references.kernels import PLANES, Folding, Kernel, Kernels, Planes
+from conformance.references.scalar import Term
+from conformance.references.stages import Accumulate, Compute, Stage
+
+Names = tuple[str, ...]  # of planes
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +20,53 @@ class Held:
     place: int
     planes: tuple[str, ...]
     uniform: bool = False  # one value serves all the lanes
+    direct: str = ""  # the place holds only the address of elements of this type
 
 
 @dataclass(frozen=True, eq=False)
 class Deferred:
     kernel: Kernel
     operands: tuple[Held | Deferred, ...]
+
+    @cached_property
+    def planes(self) -> Names:
+        return _live(self.kernel, *(each.planes for each in self.operands))
+
+
+@cache
+def _live(kernel: Kernel, *reads: Names) -> Names:
+    """The planes of the result that are not always zero. The others need no room, and leave no code."""
+    results = kernel.formula(*({plane: Term("read") for plane in planes} for planes in reads))
+    return tuple(p for p in PLANES if p == "head" or type(results.get(p)) is Term or results.get(p))
+
+
+def total_planes(folding: Folding, term: Names) -> Names:
+    """Those that any number of such terms can make other than zero."""
+    planes: Names = ("head",)
+    while True:
+        found = {*planes, *_live(folding.add_term, planes, term), *_live(folding.merge, planes, planes)}
+        if len(found) == len(planes):
+            return planes
+        planes = tuple(plane for plane in PLANES if plane in found)
+
+
+def result_planes(stage: Stage, kernels: Kernels, sources: Iterable[Names]) -> Names:
+    """Those that must be stored of a stage's result."""
+
+    def folded(folding: Folding, term: Names) -> Names:
+        return _live(folding.close, total_planes(folding, term))
+
+    loads = iter(sources)
+    found: list[Names] = []
+    for step in stage.steps:
+        match step:
+            case Compute(primitive, free_if_exact, operands):
+                found.append(_live(kernels.step(primitive, free_if_exact), *(found[n] for n in operands)))
+            case Accumulate(operand, fold):
+                found.append(folded(kernels.folding(fold), found[operand]))
+            case _:
+                found.append(next(loads))
+    return folded(kernels.folding(stage.fold), found[-1]) if stage.fold else found[-1]
 
 
 # Each kernel with its operands: a negative number is ~(a position among the held values).

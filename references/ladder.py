@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball, Scan, Sum, walk
+from conformance.references.ball import Apply, Ball, Scan, Sum, walk
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.plain import PlainArrays
+from conformance.references.primitives import DIVIDE, SQRT, STORED
 from conformance.references.questions import Evaluation, Question
 from conformance.references.regions import work
-from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER, HASTY_TIER, Tier
+from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FINITE_TIER, FLOAT64_TIER, HASTY_TIER, Tier
 
 _MOST_UNFUSED = 2**22
 _WORTH_FUSING = 2**21  # elements, from which a graph earns kernels of its own
@@ -33,12 +34,19 @@ _UPPER = (Rung(DOUBLE_DOUBLE_TIER), *(Rung(None, precision) for precision in PRE
 class _Traits(NamedTuple):
     largest: int
     kinds: set[type]
+    has_ties: bool  # results often lie exactly halfway, which only remainders can tell
 
 
 def _traits(root: Ball) -> _Traits:
     if _Traits not in root.memo:
         nodes = list(walk(root))
-        root.memo[_Traits] = _Traits(max(node.size for node in nodes), set(map(type, nodes)))
+        kinds = set(map(type, nodes))
+        steps = [node.primitive for node in nodes if isinstance(node, Apply | Sum | Scan)]
+        is_basic = all(each.correctly_rounded or not each.roundings for each in steps)
+        rounded = [each for each in steps if each.roundings and each is not STORED]
+        is_short = len(rounded) <= 2 and Sum not in kinds and {DIVIDE, SQRT}.isdisjoint(rounded)
+        has_ties = is_basic and (is_short or Scan in kinds)
+        root.memo[_Traits] = _Traits(max(node.size for node in nodes), kinds, has_ties)
     return root.memo[_Traits]
 
 
@@ -60,6 +68,6 @@ def ladder(root: Ball, question: Question, *, narrow: bool, fuses: bool) -> tupl
     """Float64 can settle only what is `narrow`: computed in float32 or less."""
     if not narrow:
         return _UPPER
-    # Integers and running sums are full of exact ties, which only remainders can tell.
-    is_hasty = fuses and not question.integer and Scan not in _traits(root).kinds
-    return Rung(HASTY_TIER if is_hasty else FLOAT64_TIER), *_UPPER
+    if not fuses or question.integer:
+        return Rung(FLOAT64_TIER), *_UPPER
+    return Rung(FINITE_TIER if _traits(root).has_ties else HASTY_TIER), Rung(FLOAT64_TIER), *_UPPER

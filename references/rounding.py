@@ -128,9 +128,16 @@ def _float_standing(context: Context, cell: Cell, answer: Scalar) -> _Standing:
         nearest, certain = nearest_float(context, cell)
         same = (nearest == answer) | (is_nan(nearest) & is_nan(answer))
         exact, inexact = certain & same, (certain & negation(same)) | (excess > radius)
-    else:  # results near overflow, like ties, are left to the next tier
+    else:  # results near overflow are left to the next tier
         radius = where(abs(head) + allowed < settings.result_largest, radius, INF)
         exact, inexact = excess + radius < 0, excess > radius
+        if tier.remainders:
+            pairs, is_tie = answer / (2 * _gap(settings, answer)), (radius == 0) & (excess == 0)
+            is_even = pairs == rint(pairs)
+            exact, inexact = (
+                exact | (is_tie & is_even),
+                inexact | (is_tie & negation(is_even) & (distance > 0)),
+            )
     sharp = (radius == 0) | (radius < allowed * RADIUS_SHARE)
     within = sharp & (excess + radius < allowed * MARGIN)
     if tier.careful:  # with no budget, only the tie rule says which of two neighbours is right

@@ -34,6 +34,7 @@ class Tier(ABC):
     name: str
     parts: tuple[str, ...]  # the float64 planes that hold a number
     careful = True  # it settles ties, exact zeros, infinities and NaN itself
+    remainders = True  # an exact operation adds nothing to the radius
     tiny: float = TINY  # covers whatever underflows in a bound
 
     @abstractmethod
@@ -137,11 +138,18 @@ class Float64(Tier):
         return floor(x)
 
 
+class FiniteFloat64(Float64):
+    """For large arrays that are full of ties: remainders, but whatever is special comes out as unknown."""
+
+    name = "finite_float64"
+    careful = False
+
+
 class HastyFloat64(Float64):
     """For large arrays: worst-case errors instead of remainders. Whatever is special comes out as unknown."""
 
     name = "hasty_float64"
-    careful = False
+    careful = remainders = False
     tiny = 2.0**-400  # its square is still normal, and some processors are slow on subnormals
 
     def _rounded(self, x: Scalar) -> Rounded:
@@ -227,5 +235,6 @@ class DoubleDouble(Tier):
 
 
 FLOAT64_TIER = Float64()
+FINITE_TIER = FiniteFloat64()
 HASTY_TIER = HastyFloat64()
 DOUBLE_DOUBLE_TIER = DoubleDouble()

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from conformance.references.cpu import compiler
+from conformance.references.cpu import compiler, movers
 from conformance.references.cpu.sweep import PLANE_STRIDE, REGISTER
 from conformance.references.formats import FORMATS, INTEGERS
 from conformance.references.kernels import PLANES, Kernel
@@ -23,7 +23,16 @@ def applied(formula, x):
     kernel = Kernel("test", (("head",),), lambda planes: {"head": formula(planes["head"])})
     given, out = np.zeros((2, REGISTER))
     given[: len(x)] = x
-    call(compiler.compute_address(kernel), len(x), len(x), out, given, np.zeros(1, np.int64), 0, 0)
+    call(
+        compiler.compute_address(kernel, compiler.Form()),
+        len(x),
+        len(x),
+        out,
+        given,
+        np.zeros(1, np.int64),
+        0,
+        0,
+    )
     return out[: len(x)]
 
 
@@ -52,8 +61,8 @@ def test_loads_are_exact(dtype, run, stride):
     memory = rng.integers(0, 3 if dtype.kind == "b" else 256, 100 * dtype.itemsize, np.uint8).view(dtype)
     lanes = np.arange(30)
     chosen = 2 * (lanes - lanes % run) + stride * (lanes % run)
-    register, table = np.zeros(REGISTER), compiler.widening_table(dtype)
-    mover = compiler.mover_address(dtype, loads=True, has_tail=True)
+    register, table = np.zeros(REGISTER), movers.widening_table(dtype)
+    mover = movers.mover_address(dtype, loads=True, has_tail=True)
     call(mover, 30, run, stride, register, memory, chosen * dtype.itemsize, table)
     head, tail = (register.reshape(-1, PLANE_STRIDE)[PLANES.index(plane), :30] for plane in ("head", "tail"))
     if dtype in FORMATS:

@@ -11,7 +11,7 @@ from conformance.references.ball import Input, rsqrt, sqrt, square
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.formats import FLOAT32
 from conformance.references.plain import PlainArrays
-from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER, HASTY_TIER
+from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FINITE_TIER, FLOAT64_TIER, HASTY_TIER
 
 COUNT = 1500
 
@@ -45,7 +45,9 @@ def enclosures(tier, formula, arrays):
 
 
 @pytest.mark.parametrize("reach", [2, 60, 560, 1020])
-@pytest.mark.parametrize("tier", [HASTY_TIER, FLOAT64_TIER, DOUBLE_DOUBLE_TIER], ids=lambda tier: tier.name)
+@pytest.mark.parametrize(
+    "tier", [HASTY_TIER, FINITE_TIER, FLOAT64_TIER, DOUBLE_DOUBLE_TIER], ids=lambda tier: tier.name
+)
 class TestEnclosures:
     @pytest.mark.parametrize("name", FORMULAS)
     def test_rational_steps(self, tier, reach, name):

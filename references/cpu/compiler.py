@@ -1,4 +1,4 @@
-"""Print kernels, and the movers between arrays and registers, as LLVM IR.
+"""Print kernels as LLVM IR.
 
 They work on whole vectors. A register's planes are padded, so the lanes past the last may hold anything.
 """
@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
-
-import numpy as np
+from typing import NamedTuple
 
 from conformance.references.cpu.llvm import Function, literal, vector, vector_lanes
-from conformance.references.cpu.sweep import PLANE_STRIDE
-from conformance.references.formats import FORMATS, Array, DType
-from conformance.references.kernels import PLANES, SETTINGS, Kernel
+from conformance.references.cpu.movers import plane_offset
+from conformance.references.kernels import SETTINGS, Kernel
 from conformance.references.scalar import Term, assignments, spelling
 
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "negative": "fneg"}
@@ -21,10 +19,6 @@ _COMPARISONS = {"<": "olt", ">": "ogt", "==": "oeq", "!=": "une"}
 _LOGIC = {"&": "and", "|": "or", "==": "icmp eq", "!=": "xor", "negation": "xor"}
 _TRUTHS = {"False": 0, "True": 1}
 _BIAS = 2.0**52 + 1023  # beside 2**52, a whole number lies in the lowest bits
-
-
-def plane_offset(plane: str) -> int:
-    return PLANES.index(plane) * PLANE_STRIDE
 
 
 class _Values:
@@ -82,197 +76,114 @@ class _Values:
                 self.numbers[name] = self._computed(operation, *map(self.number, words))
 
 
+class Form(NamedTuple):
+    """How a kernel meets its operands, which are given by their positions."""
+
+    running: bool = False  # it writes every total to `out`
+    narrow: bool = False  # its totals fit one vector, and so stay in the processor's registers
+    uniform: tuple[int, ...] = ()  # these have one lane only
+    direct: tuple[tuple[int, str], ...] = ()  # these hold the address of a run of "float" or "double"
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel, form: Form) -> None:
+        names = {id(term): f"setting{position}" for position, term in enumerate(SETTINGS)}
+        operands = [{plane: Term("read") for plane in planes} for planes in kernel.reads]
+        names |= {id(term): f"{p}{n}" for n, planes in enumerate(operands) for p, term in planes.items()}
+        results = kernel.formula(*operands)
+        if kernel.accumulates:
+            results = {plane: results[plane] for plane in kernel.reads[0]}
+        steps = list(assignments(results.values(), names))
+        self.kernel, self.form, self.lanes = kernel, form, vector_lanes()
+        self.words = {plane: spelling(term, names) for plane, term in results.items()}
+        self.used = {*self.words.values(), *(word for step in steps for word in step[2])}
+
+        code = self.code = Function(kernel.name, "count width out base places settings _")
+        self.values = _Values(code, self.lanes)
+        self.out, base, places, settings = map(code.pointer, ("%out", "%base", "%places", "%settings"))
+        self.inputs = [code.at("double", base, code.load("i64", 1, places, n)) for n in range(len(operands))]
+        for n, _ in form.direct:
+            self.inputs[n] = code.load("ptr", 1, self.inputs[n])
+        shared = {f"setting{n}": (settings, n) for n in range(len(SETTINGS))}
+        shared |= {f"{p}{n}": (self.inputs[n], plane_offset(p)) for n in form.uniform for p in operands[n]}
+        for name, place in shared.items():
+            if name in self.used:
+                self.values.numbers[name] = code.spread("double", code.load("double", 1, *place), self.lanes)
+        changing = {f"{p}{n}" for n, planes in enumerate(operands) for p in planes} - shared.keys()
+        self.steps = []
+        for step in steps:  # what all the lanes share is computed before the loop
+            if changing.isdisjoint(step[2]):
+                self.values.assign([step])
+            else:
+                changing.add(step[0])
+                self.steps.append(step)
+
+    def load(self, register: str, planes: Iterable[str], *lane: str) -> dict[str, str]:
+        return {p: self.code.load("double", self.lanes, register, *lane, plane_offset(p)) for p in planes}
+
+    def store(self, register: str, planes: dict[str, str], *lane: str) -> None:
+        for plane, value in planes.items():
+            self.code.store(value, "double", self.lanes, register, *lane, plane_offset(plane))
+
+    def computed(self, *lane: str) -> dict[str, str]:
+        for n in range(self.kernel.accumulates, len(self.inputs)):
+            planes = [
+                p for p in self.kernel.reads[n] if f"{p}{n}" in self.used and n not in self.form.uniform
+            ]
+            if (n, "float") in self.form.direct:
+                floats = self.code.load("float", self.lanes, self.inputs[n], *lane)
+                own = vector("float", self.lanes)
+                loaded = {"head": self.code.value(f"fpext {own} {floats} to {self.values.double}")}
+            else:
+                loaded = self.load(self.inputs[n], planes, *lane)
+            self.values.numbers |= {f"{plane}{n}": value for plane, value in loaded.items()}
+        self.values.assign(self.steps)
+        results = {plane: self.values.number(word) for plane, word in self.words.items()}
+        if self.form.running or not self.kernel.accumulates:
+            self.store(self.out, results, *lane)
+        return results
+
+    def added(self, totals: dict[str, str], *lane: str) -> dict[str, str]:
+        self.values.numbers |= {f"{plane}0": value for plane, value in totals.items()}
+        return self.computed(*lane)
+
+    def keep(self, count: str, new: dict[str, str], old: dict[str, str], *lane: str) -> None:
+        """Store new totals in the first `count` lanes of a vector."""
+        positions = f"<{', '.join(f'i64 {position}' for position in range(self.lanes))}>"
+        limit = self.code.spread("i64", count, self.lanes)
+        inside = self.code.value(f"icmp slt {self.values.word} {positions}, {limit}")
+        changed = {p: self.values.select(inside, new[p], old[p]) for p in new if new[p] != old[p]}
+        self.store(self.inputs[0], changed, *lane)
+
+    def accumulate(self) -> None:
+        code, total = self.code, self.inputs[0]
+        whole = "0"
+        if self.form.narrow:
+            whole = code.value(f"sub i64 %count, {code.value('urem i64 %count, %width')}")
+            old = self.load(total, self.words)
+            totals = dict(old)
+            with code.only_if(code.value(f"icmp ne i64 {whole}, 0")):
+                with code.loop(0, whole, "%width", (self.values.double, totals)) as row:
+                    totals |= self.added(totals, row)
+                self.keep("%width", totals, old)
+        with code.loop(whole, "%count", "%width") as row:
+            length = code.least("%width", code.value(f"sub i64 %count, {row}"))
+            with code.loop(0, length, self.lanes) as lane:
+                old = self.load(total, self.words, lane)
+                self.keep(code.value(f"sub i64 {length}, {lane}"), self.added(old, row, lane), old, lane)
+
+
 @cache
-def compute_address(
-    kernel: Kernel, *, running: bool = False, lone: bool = False, uniform: tuple[int, ...] = ()
-) -> int:
+def compute_address(kernel: Kernel, form: Form) -> int:
     """kernel(count, width, out, base, places, settings, _), on `count` lanes of registers.
 
     `places` says where each operand lies, in float64s from `base`. An accumulating kernel adds each
-    row of `width` lanes to its first operand; a `running` one also writes every total to `out`.
-    A `lone` one is for a width of 1. The operands in `uniform` have one lane only.
+    row of `width` lanes to its first operand.
     """
-    names = {id(term): f"setting{position}" for position, term in enumerate(SETTINGS)}
-    operands = [{plane: Term("read") for plane in planes} for planes in kernel.reads]
-    names |= {id(term): f"{plane}{n}" for n, planes in enumerate(operands) for plane, term in planes.items()}
-    results = kernel.formula(*operands)
-    steps = list(assignments(results.values(), names))
-    words = {plane: spelling(term, names) for plane, term in results.items()}
-    used = {*words.values(), *(word for step in steps for word in step[2])}
-
-    code, lanes = (
-        Function(kernel.name, "count width out base places settings _"),
-        1 if lone else vector_lanes(),
-    )
-    values = _Values(code, lanes)
-    out, base, places, settings = map(code.pointer, ("%out", "%base", "%places", "%settings"))
-    inputs = [code.at("double", base, code.load("i64", 1, places, n)) for n in range(len(operands))]
-
-    def read(numbers: Iterable[int], *lane: str) -> None:
-        for n in numbers:
-            for plane in kernel.reads[n]:
-                if f"{plane}{n}" in used:
-                    loaded = code.load("double", lanes if lane else 1, inputs[n], *lane, plane_offset(plane))
-                    values.numbers[f"{plane}{n}"] = loaded if lane else code.spread("double", loaded, lanes)
-
-    def computed(*lane: str) -> dict[str, str]:
-        read((n for n in range(kernel.accumulates, len(operands)) if n not in uniform), *lane)
-        values.assign(varying)
-        planes = {plane: values.number(word) for plane, word in words.items()}
-        for plane, value in planes.items() if running or not kernel.accumulates else ():
-            code.store(value, "double", lanes, out, *lane, plane_offset(plane))
-        return planes
-
-    for n in range(len(SETTINGS)):
-        if f"setting{n}" in used:
-            values.numbers[f"setting{n}"] = code.spread("double", code.load("double", 1, settings, n), lanes)
-    read(uniform)
-    changing = {
-        f"{plane}{n}" for n, planes in enumerate(kernel.reads) if n not in uniform for plane in planes
-    }
-    varying = []
-    for step in steps:  # what all the lanes share is computed before the loop
-        if changing.isdisjoint(step[2]):
-            values.assign([step])
-        else:
-            changing.add(step[0])
-            varying.append(step)
-
-    if not kernel.accumulates:
-        with code.loop(0, "%count", lanes) as lane:
-            computed(lane)
-    elif lone:  # the total stays in the processor's registers
-        total = {plane: code.load("double", 1, inputs[0], plane_offset(plane)) for plane in words}
-        with code.loop(0, "%count", 1, total) as lane:
-            values.numbers |= {f"{plane}0": value for plane, value in total.items()}
-            total |= computed(lane)
-            with code.only_if(code.value(f"icmp eq i64 {code.value(f'add i64 {lane}, 1')}, %count")):
-                for plane, value in total.items():
-                    code.store(value, "double", 1, inputs[0], plane_offset(plane))
+    printer = _Printer(kernel, form)
+    if kernel.accumulates:
+        printer.accumulate()
     else:
-        positions = f"<{', '.join(f'i64 {position}' for position in range(lanes))}>"
-        with code.loop(0, "%count", "%width") as row:
-            length = code.least("%width", code.value(f"sub i64 %count, {row}"))
-            with code.loop(0, length, lanes) as lane:
-                left = code.spread("i64", code.value(f"sub i64 {length}, {lane}"), lanes)
-                inside = code.value(f"icmp slt {values.word} {positions}, {left}")
-                old = {p: code.load("double", lanes, inputs[0], lane, plane_offset(p)) for p in words}
-                values.numbers |= {f"{plane}0": value for plane, value in old.items()}
-                for plane, value in computed(row, lane).items():
-                    new = values.select(inside, value, old[plane])
-                    code.store(new, "double", lanes, inputs[0], lane, plane_offset(plane))
-    return code.address()
-
-
-def _is_tabled(dtype: DType) -> bool:
-    return dtype in FORMATS and dtype.itemsize <= 2
-
-
-@cache
-def widening_table(dtype: DType) -> Array | None:
-    """Every value of a format of one or two bytes, by its bits."""
-    if not _is_tabled(dtype):
-        return None
-    with np.errstate(invalid="ignore"):
-        return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float64)
-
-
-def _element(dtype: DType) -> str:
-    if dtype in FORMATS and not _is_tabled(dtype):
-        return "double" if dtype.itemsize == 8 else "float"
-    return f"i{8 * dtype.itemsize}"
-
-
-def _widened(code: Function, dtype: DType, lanes: int, x: str, has_tail: bool) -> dict[str, str]:
-    """The planes that hold the elements x."""
-    own, double = vector(_element(dtype), lanes), vector("double", lanes)
-    if _is_tabled(dtype):
-        return {"head": code.load("double", 1, code.pointer("%table"), code.value(f"zext {own} {x} to i64"))}
-    if dtype in FORMATS:
-        return {"head": x if own == double else code.value(f"fpext {own} {x} to {double}")}
-    if dtype.kind == "b":
-        own, x = vector("i1", lanes), code.value(f"icmp ne {own} {x}, zeroinitializer")
-    convert = "sitofp" if dtype.kind == "i" else "uitofp"
-    if dtype.itemsize < 8:
-        return {"head": code.value(f"{convert} {own} {x} to {double}")}
-    halves = (code.value(f"and {own} {x}, {literal('i64', mask, lanes)}") for mask in (-(2**32), 2**32 - 1))
-    high, low = (code.value(f"{convert} {own} {half} to {double}") for half in halves)
-    head = code.value(f"fadd {double} {high}, {low}")
-    rest = code.value(f"fsub {double} {low}, {code.value(f'fsub {double} {head}, {high}')}")
-    return {"head": head} | ({"tail": rest} if has_tail else {"radius": code.intrinsic("fabs", lanes, rest)})
-
-
-def _narrowed(code: Function, dtype: DType, lanes: int, register: str) -> str:
-    """The elements that a register's lanes hold. One that is out of range becomes any integer."""
-    own, double = vector(_element(dtype), lanes), vector("double", lanes)
-    head = code.load("double", lanes, register)
-    if dtype in FORMATS:
-        return head if own == double else code.value(f"fptrunc {double} {head} to {own}")
-    wide = vector("i32" if dtype.itemsize < 4 else "i64", lanes)
-
-    def whole(x: str) -> str:
-        return code.value(f"freeze {wide} {code.value(f'fptosi {double} {x} to {wide}')}")
-
-    if dtype.itemsize < 8:
-        return code.value(f"trunc {wide} {whole(head)} to {own}")
-    # Quartered, because the head of the largest integers rounds up out of range.
-    quarter = whole(code.value(f"fmul {double} {head}, {literal('double', 0.25, lanes)}"))
-    back = code.value(f"sitofp {wide} {quarter} to {double}")
-    rest = code.value(f"fmul {double} {back}, {literal('double', 4.0, lanes)}")
-    total = code.value(f"shl {wide} {quarter}, {literal('i64', 2, lanes)}")
-    for part in (
-        code.value(f"fsub {double} {head}, {rest}"),
-        code.load("double", lanes, register, plane_offset("tail")),
-    ):
-        total = code.value(f"add {wide} {total}, {whole(part)}")
-    return total
-
-
-@cache
-def mover_address(dtype: DType, *, loads: bool, has_tail: bool = False) -> int:
-    """kernel(count, run, stride, register, memory, offsets, table).
-
-    The lanes come in runs of `run`, each of which starts at its entry of `offsets`, in bytes, and
-    then steps by `stride` elements: 1 or 0. No byte of memory outside the runs is touched.
-    """
-    assert loads or not _is_tabled(dtype), "narrow floats are stored as float32"
-    element, full = _element(dtype), vector_lanes()
-    code = Function(
-        f"{'load' if loads else 'store'}_{element}", "count run stride register memory offsets table"
-    )
-    register, memory, offsets = map(code.pointer, ("%register", "%memory", "%offsets"))
-
-    def first_of(lane: str) -> str:
-        return code.at("i8", memory, code.load("i64", 1, offsets, lane))
-
-    def move(lanes: int, place: str, *lane: str) -> None:
-        if not loads:
-            code.store(
-                _narrowed(code, dtype, lanes, code.at("double", register, *lane)), element, lanes, place
-            )
-            return
-        for plane, value in _widened(code, dtype, lanes, code.load(element, lanes, place), has_tail).items():
-            code.store(value, "double", lanes, register, *lane, plane_offset(plane))
-
-    with code.only_if(code.value("icmp eq i64 %run, 1")), code.loop(0, "%count", 1) as lane:
-        move(1, first_of(lane), lane)
-    with code.only_if(code.value("icmp ne i64 %run, 1")), code.loop(0, "%count", "%run") as start:
-        length, first = code.least("%run", code.value(f"sub i64 %count, {start}")), first_of(start)
-        with code.only_if(code.value("icmp ne i64 %stride, 0")):
-            whole = "0"
-            if not _is_tabled(dtype):
-                whole = code.value(f"and i64 {length}, {-full}")
-                with code.loop(0, whole, full) as lane:
-                    move(full, code.at(element, first, lane), start, lane)
-            with code.loop(whole, length, 1) as lane:
-                move(1, code.at(element, first, lane), start, lane)
-        with code.only_if(code.value("icmp eq i64 %stride, 0")):
-            if not loads:  # the result of a sum, which has one lane
-                move(1, first, start)
-            else:
-                planes = _widened(code, dtype, 1, code.load(element, 1, first), has_tail)
-                planes = {plane: code.spread("double", value, full) for plane, value in planes.items()}
-                with code.loop(0, length, full) as lane:
-                    for plane, value in planes.items():
-                        code.store(value, "double", full, register, start, lane, plane_offset(plane))
-    return code.address()
+        with printer.code.loop(0, "%count", printer.lanes) as lane:
+            printer.computed(lane)
+    return printer.code.address()

@@ -8,20 +8,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformance.references.cpu import compiler
+from conformance.references.cpu import compiler, movers
 from conformance.references.cpu import sweep as code
+from conformance.references.cpu.llvm import vector_lanes
 from conformance.references.cpu.threads import on_all_cores, thread_count
 from conformance.references.devices import Layout, Pass
 from conformance.references.formats import Array
-from conformance.references.fusion import Deferred, Held, fuse
+from conformance.references.fusion import Deferred, Held, fuse, total_planes
 from conformance.references.kernels import Folding, Kernel, Kernels, planes_read
+from conformance.references.primitives import ADD
 from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage
 
 Value = Held | Deferred
 
 _THREADED = 2**17  # elements in a pass, from which threads pay for their start
 _PARTS = 16  # fixed, so that the order of a sum does not depend on the number of threads
-_WIDTH = 64  # running totals kept side by side: enough to hide the latency of an addition
+_WIDTH = 64  # running totals kept side by side: enough to hide the latency of a long step
+_DIRECT = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class _Encoder:
         self.lines: list[list[int]] = []
         self.registers = 1  # the first is the sweep's own spare
         self.spare: list[int] = []
+        self.zeros: list[int] = []
         self.done: dict[Deferred, Held] = {}
         self.fuses = kernels.fuses
         self.sides, self.width = self._tile()
@@ -110,28 +114,43 @@ class _Encoder:
                 if self.spare
                 else self.fresh()
             )
+            form = compiler.Form(
+                running,
+                kernel.accumulates and self.width <= vector_lanes(),
+                tuple(n for n, each in enumerate(operands) if each.uniform),
+                tuple((n, each.direct) for n, each in enumerate(operands) if each.direct),
+            )
             kind = code.ACCUMULATE if kernel.accumulates else code.COMPUTE
-            self.line(
-                kind,
-                compiler.compute_address(
-                    kernel,
-                    running=running,
-                    lone=running and self.width == 1,
-                    uniform=tuple(n for n, each in enumerate(operands) if each.uniform),
-                ),
-                place,
-                *(each.place for each in operands),
-            )
-            self.done[value] = Held(
-                place, self.kernels.total_planes if kernel.accumulates else self.kernels.planes
-            )
+            self.line(kind, compiler.compute_address(kernel, form), place, *(each.place for each in operands))
+            planes = operands[0].planes if kernel.accumulates else value.planes if self.fuses else ()
+            self.done[value] = Held(place, planes)
         return self.done[value]
 
     def accumulate(self, folding: Folding, term: Value, *, running: bool) -> Held:
-        if isinstance(term, Deferred) and len(fuse(term)[1]) == code.MOST_OPERANDS:
+        if self.fuses and isinstance(term, Deferred) and len(fuse(term)[1]) == code.MOST_OPERANDS:
             term = self.held(term)
-        total = Held(self.fresh(), self.kernels.total_planes)
+        total = Held(self.fresh(), total_planes(folding, term.planes) if self.fuses else ())
         return self.held(Deferred(folding.add_term, (total, term)), running=running)
+
+    def merges(self, folding: Folding, total: Held) -> list[int]:
+        """Kernels that merge whole sets of totals, and that fold the rows of one."""
+        other = Held(0, total.planes)
+        merge = fuse(Deferred(folding.merge, (total, other)))[0] if self.fuses else folding.merge
+        narrow = math.prod(self.sides[len(self.along) :]) <= code.VECTOR
+        return [compiler.compute_address(merge, compiler.Form(narrow=each)) for each in (False, narrow)]
+
+    def is_one_run(self, layout: Layout, placement: Placement) -> bool:
+        """Whether every tile lies in memory as it would in a register, and in whole vectors."""
+        strides, lanes, rest = dict(zip(placement, layout.strides, strict=True)), 1, 0
+        for axis, side in reversed(list(zip(self.along + self.kept, self.sides, strict=True))):
+            if side > 1 and strides.get(axis) != lanes * layout.dtype.itemsize:
+                return False
+            rest |= lanes * (self.stage.shape[axis] % side) * (axis in self.along)
+            lanes *= side
+        return (
+            not self.stage.reverse
+            and (lanes | rest | (self.width if self.along else 0)) % vector_lanes() == 0
+        )
 
     def move(
         self,
@@ -153,10 +172,10 @@ class _Encoder:
         for turn, (axis, index) in enumerate(picks):
             self.line(code.PICK, 0, index, access, own[axis], turn == 0)
         wide = "tail" in planes_read(layout.dtype, (), self.kernels.tier)
-        mover = compiler.mover_address(layout.dtype, loads=kind != code.STORE, has_tail=wide)
-        table = compiler.widening_table(layout.dtype)
+        mover = movers.mover_address(layout.dtype, loads=kind != code.STORE, has_tail=wide)
+        table = movers.widening_table(layout.dtype)
         for position, plane in enumerate(layout.planes):
-            place, offset = register + compiler.plane_offset(plane), start + position * plane_stride
+            place, offset = register + movers.plane_offset(plane), start + position * plane_stride
             self.line(
                 kind,
                 mover,
@@ -176,15 +195,25 @@ class _Encoder:
         picks: Sequence[tuple[int, int]] = (),
         *,
         is_index: bool = False,
+        may_point: bool = False,
     ) -> Held:
         register = self.fresh()  # its own, since it keeps its zeros and is refilled only when it moves
         tiled = (axis for axis, side in zip(self.along + self.kept, self.sides, strict=True) if side > 1)
         # Only a fused kernel reads one lane for all; picking reads an index in every lane.
         uniform = self.fuses and not picks and not is_index and set(placement).isdisjoint(tiled)
-        self.move(code.LOAD_ONE if uniform else code.LOAD, register, buffer, layout, placement, picks)
-        return Held(register, planes_read(layout.dtype, layout.planes, self.kernels.tier), uniform)
+        planes = planes_read(layout.dtype, layout.planes, self.kernels.tier)
+        direct = ""
+        if self.fuses and may_point and planes == ("head",) and self.is_one_run(layout, placement):
+            direct = _DIRECT.get(layout.dtype, "")
+        kind = code.POINT if direct else code.LOAD_ONE if uniform else code.LOAD
+        self.move(kind, register, buffer, layout, placement, picks)
+        if not self.fuses:  # its kernels read every plane
+            absent = (plane for plane in self.kernels.total_planes if plane not in planes)
+            self.zeros += (register + movers.plane_offset(plane) for plane in absent)
+        return Held(register, planes, uniform, direct)
 
-    def steps(self, layouts: Sequence[Layout]) -> Value:
+    def steps(self, layouts: Sequence[Layout], *, is_read: bool) -> Value:
+        """`is_read` says that the last goes to a kernel, and is not stored as it is."""
         steps = self.stage.steps
         uses = [_operands(step) for step in steps]
         last_use = {operand: position for position, operands in enumerate(uses) for operand in operands}
@@ -196,7 +225,11 @@ class _Encoder:
             match step:
                 case Load(_, placement, picks):
                     indices = [(axis, self.held(values[index]).place) for axis, index in picks]
-                    values.append(self.load(*next(buffers), placement, indices, is_index=position in picked))
+                    is_index = position in picked
+                    may_point = not (is_index or picks) and (is_read or step is not steps[-1])
+                    values.append(
+                        self.load(*next(buffers), placement, indices, is_index=is_index, may_point=may_point)
+                    )
                 case Compute(primitive, free_if_exact):
                     values.append(self.compute(self.kernels.step(primitive, free_if_exact), *operands))
                 case Accumulate(_, fold):
@@ -224,7 +257,9 @@ class _Encoder:
         width = math.prod(columns)
         rows = _box([shape[axis] for axis in self.along], code.LANES // width)
         if stage.sums:
-            width *= max(min(_WIDTH // width, math.prod(rows) // 8), 1)
+            is_quick = stage.fold is ADD and "tail" not in self.kernels.planes
+            most = vector_lanes() if is_quick else _WIDTH
+            width *= max(min(most // width, math.prod(rows) // 8), 1)
         return rows + columns, width
 
 
@@ -237,20 +272,21 @@ def _operands(step: Load | Compute | Accumulate) -> tuple[int, ...]:
 def encode(work: Pass) -> Job:
     stage, kernels, pace, sources, last, targets = work
     encoder = _Encoder(stage, kernels, pace)
-    result, loads = encoder.steps(sources), len(stage.sources)
+    result, loads = encoder.steps(sources, is_read=bool(last or stage.sums)), len(stage.sources)
     whole: Placement = tuple(range(len(stage.shape)))
-    total, body, merge = -1, 0, 0
+    total, body, merges = -1, 0, [0, 0]
     if stage.fold:
         folding = kernels.folding(stage.fold)
-        totals, merge = (
-            encoder.accumulate(folding, result, running=False),
-            compiler.compute_address(folding.merge),
-        )
-        total, body = totals.place, len(encoder.lines)
+        totals = encoder.accumulate(folding, result, running=False)
+        total, body, merges = totals.place, len(encoder.lines), encoder.merges(folding, totals)
         result = encoder.compute(folding.close, totals)
         whole = tuple(None if axis in stage.along else axis for axis in whole)
     if last:
-        further = [encoder.load(1 + n, layout, whole) for n, layout in enumerate(sources) if n >= loads]
+        further = [
+            encoder.load(1 + n, layout, whole, may_point=not stage.sums)
+            for n, layout in enumerate(sources)
+            if n >= loads
+        ]
         result = encoder.compute(last, result, *further)
     for buffer, layout in enumerate(targets, start=1 + len(sources)):
         encoder.move(code.STORE, encoder.held(result).place, buffer, layout, whole)
@@ -267,9 +303,10 @@ def encode(work: Pass) -> Job:
         encoder.registers,
         width,
         total,
-        merge,
+        *merges,
+        any(line[0] == code.PICK for line in encoder.lines),
     ]
     words = [*header, *extents, *tile, *(word for row in (*encoder.accesses, *encoder.lines) for word in row)]
     tiles = math.prod(-(-extent // side) for extent, side in zip(extents[along:], tile[along:], strict=True))
     parts = _PARTS if stage.sums and tiles < _PARTS else 1
-    return Job(np.array(words, np.int64), tiles, parts, math.prod(extents))
+    return Job(np.array(words + encoder.zeros, np.int64), tiles, parts, math.prod(extents))

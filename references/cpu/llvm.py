@@ -97,18 +97,25 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: str | int, stop: str, step: str | int, carried: dict[str, str] | None = None
+        self, start: str | int, stop: str, step: str | int, carried: tuple[str, dict[str, str]] | None = None
     ) -> Iterator[str]:
-        """Gives the counter. The float64s that one turn leaves in `carried` are there for the next."""
-        carried = {} if carried is None else carried
+        """Gives the counter. `carried` is a type, and values of it that each turn replaces for the next.
+
+        A loop that carries values takes at least one turn, and leaves them as the last turn did.
+        """
+        kind, values = carried or ("", {})
         body, end, before = f"loop{len(self.lines)}", f"end{len(self.lines)}", self.block
-        self._branch(self.value(f"icmp slt i64 {start}, {stop}"), body, end, body)
+        if carried:
+            self.lines += [f"br label %{body}", f"{body}:"]
+            self.block = body
+        else:
+            self._branch(self.value(f"icmp slt i64 {start}, {stop}"), body, end, body)
         first = len(self.lines)
         counter = self.value(f"phi i64 [{start}, %{before}]")
-        carried |= {name: self.value(f"phi double [{value}, %{before}]") for name, value in carried.items()}
+        values |= {name: self.value(f"phi {kind} [{value}, %{before}]") for name, value in values.items()}
         yield counter
         following = self.value(f"add i64 {counter}, {step}")
-        for line, value in enumerate([following, *carried.values()], first):
+        for line, value in enumerate([following, *values.values()], first):
             self.lines[line] += f", [{value}, %{self.block}]"
         self._branch(self.value(f"icmp slt i64 {following}, {stop}"), body, end, end)
 

@@ -14,21 +14,23 @@ from conformance.references.formats import Array
 LANES = 512
 PLANE_STRIDE = LANES + 8  # not a multiple of the page size, so that planes do not evict one another
 PLANE_COUNT = 7
+VECTOR = 4  # lanes that even the narrowest vector has
 REGISTER = PLANE_COUNT * PLANE_STRIDE
 
 # An instruction is a row of integers: its kind, a kernel's address, a position in the registers, and:
 LOAD = 0  # access, buffer, byte offset, table of values, whether it uses the picked offsets
 LOAD_ONE = 1  # the same, for a value that all the lanes share
-STORE = 2  # the same
-PICK = 3  # access, bytes per index, whether to start from the access's own offsets
-COMPUTE = 4  # the positions of its operands, among which a running total comes first
-ACCUMULATE = 5  # the same
+POINT = 2  # the same, for a run that a kernel reads where it lies: only its address is loaded
+STORE = 3  # the same
+PICK = 4  # access, bytes per index, whether to start from the access's own offsets
+COMPUTE = 5  # the positions of its operands, among which a running total comes first
+ACCUMULATE = 6  # the same
 MOST_OPERANDS = 13
 FIELDS = 3 + MOST_OPERANDS
 
-# The header of a job.
-RANK, ALONG, ACCESSES, BODY, INSTRUCTIONS, REGISTERS, WIDTH, TOTAL, MERGE = range(9)
-HEADER = 9
+# A job is this header, the extents, the tile, the accesses, the instructions, and the planes to zero.
+RANK, ALONG, ACCESSES, BODY, INSTRUCTIONS, REGISTERS, WIDTH, TOTAL, MERGE, NARROW_MERGE, PICKS = range(11)
+HEADER = 11
 
 _SHORTEST_RUN = 8  # below this, a loop per run costs more than an address per lane
 
@@ -42,8 +44,8 @@ def _position(index: int, extents: Array, tile: Array, first: int, last: int, or
 
 
 @njit(cache=True, inline="always")
-def _lay_out(tile: Array, strides: Array, offsets: Array) -> tuple[int, int]:
-    """Each lane's offset in bytes, and the length and step of the runs that the lanes form.
+def _lay_out(tile: Array, strides: Array, offsets: Array, every: int) -> tuple[int, int]:
+    """The length and step of the lanes' runs, and the offset in bytes of each run, or of `every` lane.
 
     The last entry of `strides` is the element's size.
     """
@@ -55,10 +57,15 @@ def _lay_out(tile: Array, strides: Array, offsets: Array) -> tuple[int, int]:
                 step = 0 if strides[axis] == 0 else 1
             if run == lanes and strides[axis] == step * lanes * strides[len(tile)]:
                 run *= tile[axis]
-            for lane in range(lanes, lanes * tile[axis]):
-                offsets[lane] = offsets[lane - lanes] + strides[axis]
             lanes *= tile[axis]
-    return (run if run >= _SHORTEST_RUN else 1), step
+    run = run if run >= _SHORTEST_RUN else 1
+    lanes, skip = 1, 1 if every else run
+    for axis in range(len(tile) - 1, -1, -1):
+        for turn in range(1, tile[axis] if lanes >= skip else 0):
+            for lane in range(0, lanes, skip):
+                offsets[np.uint64(turn * lanes + lane)] = offsets[np.uint64(lane)] + turn * strides[axis]
+        lanes *= tile[axis]
+    return run, step
 
 
 @njit(cache=True, inline="always")
@@ -107,15 +114,18 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
     memory = np.empty(job[REGISTERS] * REGISTER + 8, np.float64)
     base = (np.int64(memory.ctypes.data) + 63) // 64 * 64
     registers = pointer(base, np.float64)
-    for register in range(job[REGISTERS]):
-        _clear(base + 8 * REGISTER * register, lanes)
+    for place in job[code_start + instructions * FIELDS :]:
+        for lane in range(lanes):
+            registers[place + lane] = 0.0
     scratch = np.empty((accesses + 1) * lanes + 3 * accesses + rank + instructions, np.int64)
     tables, picked = np.int64(scratch.ctypes.data), accesses * lanes
     runs = scratch[picked + lanes :]
     starts, origin, loaded = runs[2 * accesses :], runs[3 * accesses :], runs[3 * accesses + rank :]
     for access in range(accesses):
         strides = job[HEADER + 2 * rank + access * (rank + 1) :]
-        runs[2 * access], runs[2 * access + 1] = _lay_out(tile, strides, scratch[access * lanes :])
+        runs[2 * access], runs[2 * access + 1] = _lay_out(
+            tile, strides, scratch[access * lanes :], job[PICKS]
+        )
     for line in range(instructions):
         loaded[line] = -1
 
@@ -147,11 +157,12 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                     _merge(job[MERGE], width, width, saved + 8 * REGISTER * part, total, pair)
                     break
                 if width > columns:  # fold the rows into a vector's worth, and that into one
-                    vector = min(max(8 // columns, 1) * columns, width)
+                    vector = min(max(VECTOR // columns, 1) * columns, width)
+                    merge = job[NARROW_MERGE]
                     _clear(base, vector)
-                    _merge(job[MERGE], width, vector, base, total, pair)
+                    _merge(merge, width, vector, base, total, pair)
                     _clear(total, columns)
-                    _merge(job[MERGE], vector, columns, total, base, pair)
+                    _merge(merge, vector, columns, total, base, pair)
                 count, first_line, last_line = columns, job[BODY], instructions
 
             for access in range(accesses):
@@ -167,17 +178,23 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                 if kind >= COMPUTE:
                     call(kernel, (count, width, place, base, words + 8 * (at + 3), buffers[0], 0))
                 elif kind == PICK:
-                    for lane in range(count):
-                        before = scratch[(a * lanes if c else picked) + lane]
-                        scratch[picked + lane] = before + np.int64(registers[job[at + 2] + lane]) * b
+                    before = pointer(tables + 8 * (a * lanes if c else picked), np.int64)
+                    after, indices = pointer(tables + 8 * picked, np.int64), pointer(place, np.float64)
+                    for lane in range(count if c else 0):
+                        after[lane] = before[lane] + np.int64(indices[lane]) * b
+                    for lane in range(0 if c else count):
+                        after[lane] += np.int64(indices[lane]) * b
                 else:
                     address = buffers[b] + c + starts[a]
                     if job[at + 7]:
                         call(kernel, (count, 1, 0, place, address, tables + 8 * picked, job[at + 6]))
                     elif kind == STORE or loaded[line] != address:
                         offsets, run, stride = tables + 8 * a * lanes, runs[2 * a], runs[2 * a + 1]
-                        moved = 1 if kind == LOAD_ONE else count
-                        call(kernel, (moved, run, stride, place, address, offsets, job[at + 6]))
+                        if kind == POINT:
+                            pointer(place, np.int64)[0] = address
+                        else:
+                            moved = 1 if kind == LOAD_ONE else count
+                            call(kernel, (moved, run, stride, place, address, offsets, job[at + 6]))
                         if run == lanes and stride == 1:
                             _fetch_ahead(
                                 address, loaded[line], lanes * job[HEADER + 2 * rank + a * (rank + 1) + rank]
