@@ -2,16 +2,18 @@
 
 import math
 import zlib
-from functools import cache
+from functools import cache, partial
+from itertools import product
 
 import mpmath as mp
 import numpy as np
 import pytest
 from flint import ctx
+from scipy import special
 
 from conformance.references import functions
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Input, loosen, settled
+from conformance.references.ball import Input, constant, loosen, settled
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.formats import FLOAT32, FLOAT64
@@ -255,3 +257,120 @@ def spread_ratios(name, tier, count):
     for (_, radius, budget), move, *case in zip(cells, moves, operands.T, widths.T, strict=True):
         if move is not None and radius < INF and budget < INF:
             yield (move / (budget + radius) if move else 0), case
+
+
+EDGES = [0.0, -0.0, INF, -INF, NAN, 1.0, -1.0, 2.0, -2.0, -3.0, 0.5, -0.5, 1e6, -1e6]
+# NumPy and SciPy follow C99's tables. Entries that they lack or spell differently:
+TABLES = {
+    "sinpi": lambda x: np.where(x % 1 == 0, np.copysign(0, x), np.sin(np.pi * (x % 2))),
+    "cospi": lambda x: np.where(x % 1 == 0.5, 0, np.cos(np.pi * (x % 2))),
+    "erfinv": lambda x: np.copysign(special.erfinv(x), x),
+    "gammaln": lambda x: np.where(x == -INF, INF, special.gammaln(x)),
+}
+
+
+def tabled(name):
+    """Operands from among the edges, and what C99 gives for them."""
+    arrays = list(np.array(list(product(EDGES, repeat=2 if name in BINARY else 1))).T)
+    with np.errstate(all="ignore"):
+        return arrays, (TABLES.get(name) or getattr(np, name, None) or getattr(special, name))(*arrays)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "trigamma"])
+def test_special_values(name, tier):
+    """A careful tier settles every zero, infinity and NaN. The hasty one may pass, but not err."""
+    arrays, expected = tabled(name)
+    cells = evaluate(TIERS[tier], definition(name), arrays)
+    for (value, radius, _), wanted, *operands in zip(cells, expected, *arrays, strict=True):
+        if wanted and math.isfinite(wanted):
+            assert abs(value - wanted) < 1e-12 * max(abs(wanted), 1) or (tier == "hasty" and radius == INF)
+        elif tier != "hasty" or radius < INF:
+            assert repr(float(value)) == repr(float(wanted)), operands
+            assert radius == 0 or tier == "hasty", operands
+
+
+@pytest.mark.parametrize("tier", ["float64", "arb"])
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("log", 0.004),
+        ("log", -0.004),
+        ("log1p", -1.004),
+        ("arcsin", 0.996),
+        ("arccos", 1.004),
+        ("arccosh", 0.996),
+        ("arctanh", 1.0),
+        ("erfinv", -1.004),
+        ("tan", 1.567),
+        ("gammaln", -3.004),
+        ("digamma", -2.0),
+        ("exp", 2800.004),
+    ],
+)
+def test_an_interval_across_a_pole_or_an_edge_has_no_bound(name, x, tier):
+    def widened(x):
+        return definition(name)(loosen(x, 2.0**17))  # by 2**-7
+
+    assert evaluate(TIERS[tier], widened, [np.array([x])])[0][2] == INF
+
+
+@pytest.mark.parametrize("tier", ["float64", "arb"])
+def test_a_wide_interval_far_below_zero_has_no_exponential(tier):
+    """What a masked score of softmax comes to."""
+    cells = evaluate(TIERS[tier], lambda x: functions.exp(x - 1.5), [np.array([-1e30, -INF])])
+    assert cells == [(0, 0, 0)] * 2
+
+
+@pytest.mark.parametrize("tier", ["float64", "double_double", "arb"])
+@pytest.mark.parametrize(
+    ("name", "operands", "result"),
+    [
+        ("exp", [0], 1),
+        ("exp2", [-150], 2.0**-150),
+        ("cos", [0], 1),
+        ("cospi", [3], -1),
+        ("erfc", [0], 1),
+        ("hypot", [-3, 0], 3),
+        ("power", [-1, 7], -1),
+        ("logaddexp", [-INF, 3], 3),
+    ],
+)
+def test_exact_results_have_no_radius(name, operands, result, tier):
+    arrays = [np.array([each], float) for each in operands]
+    assert evaluate(TIERS[tier], definition(name), arrays)[0][:2] == (result, 0)
+
+
+def slopes(name, arrays):
+    """Per operand, its cells."""
+
+    def by(position, *inputs):
+        return backward([definition(name)(*inputs)], [constant(np.ones(inputs[0].shape))], inputs)[position]
+
+    return [evaluate(DOUBLE_DOUBLE_TIER, partial(by, position), arrays) for position in range(len(arrays))]
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "trigamma"])
+def test_slopes(name):
+    arrays = sample(name, 4, ordinary=True)
+    for position, cells in enumerate(slopes(name, list(arrays))):
+        for (slope, _, _), point in zip(cells, arrays.T, strict=True):
+            step = np.eye(len(point))[position] * 2.0**-60
+            above, below = (truth(name, *map(mp.fadd, point, way * step)) for way in (1, -1))
+            assert abs(slope / ((above - below) * 2**59) - 1) < 1e-18
+
+
+def test_the_slopes_of_a_power_at_zero():
+    by_base, by_exponent = slopes("power", [np.array([0.0, 0, 3, 0, 0]), np.array([2.0, 1, 0, 0, 0.5])])
+    assert [(value, budget < INF) for value, _, budget in by_base[:3]] == [(0, True), (1, True), (0, True)]
+    assert by_exponent[:2] == [(0, 0, 0)] * 2
+    assert [budget for _, _, budget in (by_base[3], by_base[4], by_exponent[3])] == [INF] * 3
+
+
+@pytest.mark.parametrize("tier", ["float64", "double_double", "arb"])
+def test_logaddexp_merges_a_scan(tier):
+    terms = np.array([-INF, -INF, -700, 3, -INF, 2.5, 800])
+    cells = evaluate(TIERS[tier], lambda x: x.scan(functions.LOGADDEXP, 0), [terms])
+    assert cells[:2] == [(-INF, 0, 0)] * 2
+    for count, (value, radius, _) in enumerate(cells[2:], 3):
+        assert abs(value - mp.log(sum(map(mp.exp, terms[:count])))) <= radius + 2.0**-170 < 1e-12

@@ -118,9 +118,8 @@ def past(tier: Tier, x: Number, point: float) -> Scalar:
 
 def distance_to_whole(tier: Tier, x: Number) -> Scalar:
     """NaN for an infinity."""
-    size = magnitude(tier, x)
-    fraction, _ = tier.add(size, tier.negate(tier.floor(size)))
-    return smaller(tier.head(fraction), -past(tier, fraction, 1.0))
+    above, below = (tier.add(each, tier.negate(tier.floor(each)))[0] for each in (x, tier.negate(x)))
+    return smaller(tier.head(above), tier.head(below))  # the larger of them may be rounded
 
 
 def size_of(tier: Tier, result: Rounded) -> Scalar:
