@@ -1,6 +1,7 @@
 """Sums, means and spreads.
 
-A parameter whose name starts with an underscore is a step that a variant may replace.
+A parameter whose name starts with an underscore is a step that a variant may replace. `kept` is a mask
+that broadcasts to the data, or None for all of it.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from conformance.references.ball import (
     Axes,
     Ball,
     Operand,
+    apply,
     as_ball,
     differentiated_as,
     doubt,
@@ -28,12 +30,31 @@ from conformance.references.ball import (
     square,
     where,
 )
+from conformance.references.operators.lines import is_integer, is_number, tally, without_derivative
+from conformance.references.primitives import STORED
 
-Moments = Callable[[Sequence[Ball], Axes], tuple[Ball, Ball]]
+Moments = Callable[..., tuple[Ball, Ball]]  # as `two_pass`
+Divide = Callable[[Ball, Operand, float], Ball]
 
 
-def sum(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
-    return x.sum(axis, keepdims)
+def _only(kept: Ball | None, x: Ball) -> Ball:
+    return x if kept is None else where(kept.broadcast_to(x.shape), x, 0)
+
+
+def _count(x: Ball, axis: Axes, kept: Ball | None) -> Operand:
+    return x.count(axis) if kept is None else apply(STORED, tally(kept.broadcast_to(x.shape), axis))
+
+
+def _numbers(x: Ball) -> Ball | None:
+    return None if is_integer(x) else is_number(x)
+
+
+def sum(x: Ball, *, axis: Axes = None, keepdims: bool = False, where: Ball | None = None) -> Ball:
+    return _only(where, x).sum(axis, keepdims)
+
+
+def nansum(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return sum(x, axis=axis, keepdims=keepdims, where=_numbers(x))
 
 
 def mean(
@@ -41,9 +62,17 @@ def mean(
     *,
     axis: Axes = None,
     keepdims: bool = False,
+    where: Ball | None = None,
     _mean: Callable[[Ball, Axes, bool], Ball] = Ball.mean,
 ) -> Ball:
-    return _mean(x, axis, keepdims)
+    if where is None:
+        return _mean(x, axis, keepdims)
+    result = _only(where, x).sum(axis, keepdims=True) / _count(x, axis, where)
+    return result if keepdims else result.squeeze(x.axes(axis))
+
+
+def nanmean(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return mean(x, axis=axis, keepdims=keepdims, where=_numbers(x))
 
 
 def running_mean(x: Ball, axis: Axes, keepdims: bool) -> Ball:
@@ -65,61 +94,71 @@ def pooled_count(samples: Sequence[Ball], axis: Axes) -> int:
     return builtins.sum(sample.count(axis) for sample in samples)
 
 
-def squares_about(samples: Sequence[Ball], centre: Operand, axis: Axes) -> Ball:
-    return _pooled_sum((square(sample - centre) for sample in samples), axis)
+def squares_about(samples: Sequence[Ball], centre: Operand, axis: Axes, kept: Ball | None = None) -> Ball:
+    return _pooled_sum((square(_only(kept, sample - centre)) for sample in samples), axis)
 
 
-def two_pass(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
+def _centre(samples: Sequence[Ball], axis: Axes, kept: Ball | None) -> tuple[Ball, Operand]:
+    """The mean, and the number of elements."""
+    count = reduce(add, (_count(sample, axis, kept) for sample in samples))
+    return _pooled_sum((_only(kept, sample) for sample in samples), axis) / count, count
+
+
+def two_pass(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> tuple[Ball, Ball]:
     """The mean of the samples' elements, and the sum of squared deviations from it.
 
     Deviations sum to zero, so an error e in the mean adds only n e² to the sum of their squares.
     Nothing cancels like that in the gradient.
     """
-    count = pooled_count(samples, axis)
-    centre = _pooled_sum(samples, axis) / count
-    squares = squares_about(samples, settled(centre), axis) + square(doubt(centre)) * count
-    return centre, differentiated_as(squares, squares_about(samples, centre, axis))
+    centre, count = _centre(samples, axis, kept)
+    squares = squares_about(samples, settled(centre), axis, kept) + square(doubt(centre)) * count
+    return centre, differentiated_as(squares, squares_about(samples, centre, axis, kept))
 
 
-def one_pass(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
-    count = pooled_count(samples, axis)
-    centre = _pooled_sum(samples, axis) / count
-    return centre, maximum(squares_about(samples, 0, axis) / count - square(centre), 0) * count
+def one_pass(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> tuple[Ball, Ball]:
+    centre, count = _centre(samples, axis, kept)
+    return centre, maximum(squares_about(samples, 0, axis, kept) / count - square(centre), 0) * count
 
 
-def welford(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
+def welford(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> tuple[Ball, Ball]:
     """The same values as `two_pass`, with the errors of Welford's updates in their budgets.
 
     Rounding the j-th running mean by e moves the sum of squares by 2 e S(j), to first order, where
     S(j) is the sum of the first j deviations. Merging lanes does so a few times per element. The sum
     of squares itself takes n inexact terms in turn, and n roundings of the mean add up as sqrt(n).
     """
-    centre, squares = two_pass(samples, axis)
+    centre, squares = two_pass(samples, axis, kept)
     count, axes = pooled_count(samples, axis), sorted(samples[0].axes(axis))
     drifts: list[Ball] = []
     earlier: Operand = 0
     for sample in samples:
-        deviation = sample - centre
+        deviation = _only(kept, sample - centre)
         drifts.append(abs(deviation) * (TIGHT_EXTRA_ROUNDINGS + count.bit_length()))
         for order in dict.fromkeys([tuple(axes), tuple(reversed(axes))]):  # row-major and column-major
             drifts.append(abs(deviation.cumsum(order) + earlier))
         earlier = deviation.sum(axis, keepdims=True) + earlier
-    size = _pooled_sum(map(abs, samples), axis) / count
+    size = _centre([abs(sample) for sample in samples], axis, kept)[0]
     squares = loosen(loosen_to(squares, squares * count), 2 * size * _pooled_sum(drifts, axis))
     squares = squares + doubt(settled(squares * (2 * count)))  # merging lanes may overflow this much sooner
     return loosen_to(centre, size * (math.sqrt(count) + TIGHT_EXTRA_ROUNDINGS)), squares
 
 
-def per_degree(squares: Ball, count: int, ddof: float) -> Ball:
+def _freedom(count: Operand, ddof: float, otherwise: float) -> Operand:
+    if isinstance(count, Ball):
+        return where(settled(count) > ddof, count - ddof, otherwise)
+    return as_ball(count) - ddof if count > ddof else otherwise
+
+
+def per_degree(squares: Ball, count: Operand, ddof: float) -> Ball:
     """As NumPy: with no degree of freedom left the divisor is zero."""
-    return squares / (as_ball(count) - ddof if count > ddof else 0)
+    return squares / _freedom(count, ddof, 0)
 
 
-def per_degree_or_nan(squares: Ball, count: int, ddof: float) -> Ball:
-    return per_degree(squares, count, ddof) if count > ddof else squares * math.nan
+def per_degree_or_nan(squares: Ball, count: Operand, ddof: float) -> Ball:
+    return squares / _freedom(count, ddof, math.nan)
 
 
-def per_signed_degree(squares: Ball, count: int, ddof: float) -> Ball:
+def per_signed_degree(squares: Ball, count: Operand, ddof: float) -> Ball:
     return squares / (as_ball(count) - ddof)
 
 
@@ -129,10 +168,11 @@ def var(
     axis: Axes = None,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Ball | None = None,
     _moments: Moments = two_pass,
-    _divide: Callable[[Ball, int, float], Ball] = per_degree,
+    _divide: Divide = per_degree,
 ) -> Ball:
-    variance = _divide(_moments([x], axis)[1], x.count(axis), ddof)
+    variance = _divide(_moments([x], axis, where)[1], _count(x, axis, where), ddof)
     return variance if keepdims else variance.squeeze(x.axes(axis))
 
 
@@ -142,11 +182,40 @@ def std(
     axis: Axes = None,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Ball | None = None,
     _moments: Moments = two_pass,
-    _divide: Callable[[Ball, int, float], Ball] = per_degree,
+    _divide: Divide = per_degree,
     _root: Callable[[Ball], Ball] = sqrt,
 ) -> Ball:
-    return _root(var(x, axis=axis, ddof=ddof, keepdims=keepdims, _moments=_moments, _divide=_divide))
+    return _root(var(x, axis=axis, ddof=ddof, keepdims=keepdims, where=where, _moments=_moments, _divide=_divide))
+
+
+def nanvar(
+    x: Ball,
+    *,
+    axis: Axes = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    _moments: Moments = two_pass,
+    _divide: Divide = per_degree_or_nan,
+) -> Ball:
+    """As NumPy's, it is NaN with no degree of freedom left. That NaN is chosen, and has no derivative."""
+    kept = _numbers(x)
+    x = without_derivative(x, where(settled(_count(x, axis, kept)) > ddof, 0, 1))
+    return var(x, axis=axis, ddof=ddof, keepdims=keepdims, where=kept, _moments=_moments, _divide=_divide)
+
+
+def nanstd(
+    x: Ball,
+    *,
+    axis: Axes = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    _moments: Moments = two_pass,
+    _divide: Divide = per_degree_or_nan,
+    _root: Callable[[Ball], Ball] = sqrt,
+) -> Ball:
+    return _root(nanvar(x, axis=axis, ddof=ddof, keepdims=keepdims, _moments=_moments, _divide=_divide))
 
 
 def root_flat_at_zero(variance: Ball) -> Ball:

@@ -1,0 +1,53 @@
+"""The largest and smallest elements, and where they are."""
+
+from __future__ import annotations
+
+from conformance.references.ball import Axes, Ball, is_nan, where
+from conformance.references.operators.lines import (
+    INF,
+    NAN,
+    as_lines,
+    from_lines,
+    is_integer,
+    is_number,
+    places,
+)
+
+
+def max(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return x.max(axis, keepdims)
+
+
+def min(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return x.min(axis, keepdims)
+
+
+def ptp(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return x.max(axis, keepdims) - x.min(axis, keepdims)
+
+
+def without_nan(x: Ball, stand_in: Ball) -> Ball:
+    return x if is_integer(x) else where(is_nan(x), stand_in, x)
+
+
+def nanmax(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return where(is_number(x).max(axis, keepdims), without_nan(x, -INF).max(axis, keepdims), NAN)
+
+
+def nanmin(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    return where(is_number(x).max(axis, keepdims), without_nan(x, INF).min(axis, keepdims), NAN)
+
+
+def _place_of_largest(lines: Ball, last: bool) -> Ball:
+    is_wanted = where(is_nan(lines), 1, lines.equals(lines.max(-1, keepdims=True)))
+    if last:
+        return where(is_wanted, places(lines, -1), 0).max(-1, keepdims=True)
+    return where(is_wanted, places(lines, -1), INF).min(-1, keepdims=True)
+
+
+def argmax(x: Ball, *, axis: int | None = None, keepdims: bool = False, _last: bool = False) -> Ball:
+    return from_lines(_place_of_largest(as_lines(x, axis), _last), x, axis, keepdims)
+
+
+def argmin(x: Ball, *, axis: int | None = None, keepdims: bool = False, _last: bool = False) -> Ball:
+    return from_lines(_place_of_largest(-as_lines(x, axis), _last), x, axis, keepdims)
