@@ -1,20 +1,21 @@
-"""Sums, means and spreads."""
+"""Sums and means, and the cases that reductions share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from conformance.catalogue import common
+from conformance.catalogue import common, samples
 from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
 from conformance.causes import ACCEPTS_REFUSED, Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
 from conformance.references.operators import statistics
-from conformance.signatures import ABSENT, Draw, Signature
+from conformance.signatures import ABSENT, Draw, Operand, Signature
 
 
 def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -25,15 +26,42 @@ def reduced_count(shape: Shape, axis: Any) -> int:
     return math.prod(shape[each] for each in reduced_axes(axis, len(shape)))
 
 
-def reductions(draw: Draw) -> Signature:
+def reductions(draw: Draw, role: str = "values") -> Signature:
     shape = draw.shape()
-    return draw.signature({"x": draw.operand(shape)}, axis=draw.axes(shape), keepdims=draw.flag())
+    return draw.signature({"x": draw.operand(shape, role)}, axis=draw.axes(shape), keepdims=draw.flag())
+
+
+def shape_of(signature: Signature) -> Shape:
+    shape = signature.operands["x"].shapes
+    assert isinstance(shape, tuple)
+    return shape
+
+
+def staple(shape: Shape, role: str = "values", **params: Any) -> Signature:
+    return Signature({"x": Operand(shape, role)}, params)
+
+
+def totals(draw: Draw) -> Signature:
+    """The longest are reduced whole: threads then share one sum, and a 16-bit count overflows."""
+    if draw.size != "huge":
+        return reductions(draw)
+    return staple((2**16 + 1 if draw.gradient else draw.length(),))
+
+
+def masked(cases: Callable[[Draw], Signature]) -> Callable[[Draw], Signature]:
+    def with_mask(draw: Draw) -> Signature:
+        signature = cases(draw)
+        if draw.size in ("strided", "huge") or not draw.one_in(4):
+            return signature
+        shape = draw.thinned(shape_of(signature)) if draw.one_in(3) else shape_of(signature)
+        return Signature({**signature.operands, "where": draw.operand(shape, "kept", "bool")}, signature.params)
+
+    return with_mask
 
 
 def spreads(draw: Draw) -> Signature:
-    operands, params = reductions(draw)
-    shape = operands["x"].shapes
-    assert isinstance(shape, tuple)
+    operands, params = signature = reductions(draw)
+    shape = shape_of(signature)
     return draw.signature(
         dict(operands), **params, ddof=common.ddofs(draw, reduced_count(shape, params.get("axis")))
     )
@@ -53,10 +81,10 @@ def averages(draw: Draw) -> Signature:
     )
 
 
-def along_one_axis(draw: Draw) -> Signature:
+def along_one_axis(draw: Draw, role: str = "values") -> Signature:
     shape = draw.shape(least_rank=1)
     axis = draw.choice(ABSENT, None) if draw.one_in(3) else draw.axis(shape)
-    return draw.signature({"x": draw.operand(shape)}, axis=axis)
+    return draw.signature({"x": draw.operand(shape, role)}, axis=axis)
 
 
 def total_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
@@ -69,7 +97,7 @@ INTEGER_TOTALS = (
         Cause(
             "unsigned-total-is-signed",
             "convention",
-            "Unsigned integers are summed into int64, where NumPy uses uint64.",
+            "Unsigned integers are totalled in int64, where NumPy uses uint64.",
         ),
         when=lambda arguments: common.first_dtype(arguments).kind == "u",
         dtype=lambda dtype: np.dtype(np.int64),
@@ -93,65 +121,8 @@ RUNNING_MEAN = Variant(
         "Sum first, then divide.",
     ),
     {"_mean": statistics.running_mean},
+    when=lambda arguments: "where" not in arguments,
 )
-NAN_WITHOUT_FREEDOM = Variant(
-    Cause(
-        "no-freedom-gives-nan",
-        "convention",
-        "With n ≤ ddof the result is NaN, where NumPy's is infinite.",
-        "Check n > ddof first.",
-    ),
-    {"_divide": statistics.per_degree_or_nan},
-    when=lambda arguments: arguments.get("ddof", 0) > 0,
-    shows_as_nan=True,
-)
-NEGATIVE_FREEDOM = Variant(
-    Cause(
-        "negative-freedom",
-        "convention",
-        "With n < ddof the divisor is negative, where NumPy's is zero.",
-        "Check n > ddof first.",
-    ),
-    {"_divide": statistics.per_signed_degree},
-    when=lambda arguments: arguments.get("ddof", 0) > 0,
-)
-ZERO_SUBGRADIENT = Variant(
-    Cause(
-        "zero-subgradient",
-        "convention",
-        "At zero variance, where std has no derivative, the gradient is 0; the plain formula gives NaN.",
-        "Add a small eps under the root, so that every library agrees.",
-    ),
-    {"_root": statistics.root_flat_at_zero},
-    only_gradient=True,
-    singular=True,
-)
-SPREAD_VARIANTS = (
-    EMPTY_AXIS,
-    INTEGERS_GIVE_FLOAT32,
-    *common.DDOF_VARIANTS,
-    NAN_WITHOUT_FREEDOM,
-    NEGATIVE_FREEDOM,
-    Variant(
-        Cause(
-            "empty-gives-nan",
-            "convention",
-            "With no elements and a negative ddof the result is NaN, where NumPy's is 0.",
-        ),
-        {"ddof": 0},
-        when=lambda arguments: arguments.get("ddof", 0) < 0 and not arguments["x"].size,
-        shows_as_nan=True,
-    ),
-    *common.MOMENT_VARIANTS,
-)
-
-
-def _zero_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
-    x = arguments["x"]
-    constant = common.constant_lines(x, reduced_axes(arguments.get("axis"), x.ndim))
-    if constant is None:
-        return None
-    return Bounds(-np.inf, np.where(constant.reshape(got.shape) & np.isfinite(np.asarray(got)), 0, np.inf))
 
 
 def _never_decreases(arguments: Arguments, got: Array) -> Bounds | None:
@@ -167,89 +138,46 @@ def _never_decreases(arguments: Arguments, got: Array) -> Bounds | None:
     return Bounds(before, np.inf)
 
 
-SPREAD_INVARIANTS = (
-    Invariant(
-        Cause("negative-variance", "lossy", "A variance is below zero.", "Clamp it at zero."),
-        lambda arguments, got: Bounds(0, np.inf),
-    ),
-    Invariant(
-        Cause(
-            "constant-has-spread",
-            "lossy",
-            "Equal values get a spread above zero, because their mean is rounded.",
-            "Subtract the first element before reducing.",
-        ),
-        _zero_for_constants,
-    ),
-)
+MISSING = (samples.missing.__name__, samples.missing_stretch.__name__)
+_TOTALS: dict[str, Any] = {"shares": {"strided": 2, "huge": 4}, "recipes": ("rise_and_fall",)}
+_SKIPPING: dict[str, Any] = {"shares": {"tiny": 0.5, "huge": 4}, "recipes": ("rise_and_fall", *MISSING)}
+_LONG_MASK = Signature({"x": Operand((2050,)), "where": Operand((2050,), "kept", dtype="bool")}, {})
 
-SUM = Operator(statistics.sum, reductions, INTEGERS, total_dtype, variants=(EMPTY_AXIS, *INTEGER_TOTALS))
+SUM = Operator(
+    statistics.sum,
+    masked(totals),
+    INTEGERS,
+    total_dtype,
+    variants=(EMPTY_AXIS, *INTEGER_TOTALS),
+    tensors=("where",),
+    staples=(_LONG_MASK,),
+    **_TOTALS,
+)
 MEAN = Operator(
     statistics.mean,
-    reductions,
+    masked(totals),
     INTEGERS,
     float_dtype,
     variants=(EMPTY_AXIS, INTEGERS_GIVE_FLOAT32, RUNNING_MEAN),
+    tensors=("where",),
+    **_TOTALS,
 )
-VAR = Operator(
-    statistics.var,
-    spreads,
-    INTEGERS,
-    float_dtype,
-    variants=SPREAD_VARIANTS,
-    invariants=SPREAD_INVARIANTS,
-    questions=(
-        Question(
-            "ddof", "What is the default?", {"x": floats(0, 2, 7)}, "0", {common.DEFAULT_DDOF.cause: "1"}
-        ),
-        Question("ddof", "Is a fraction honoured?", {"x": floats(0, 2, 7), "ddof": 0.5}, "yes"),
-        Question(
-            "ddof",
-            "What if n = ddof?",
-            {"x": floats(1, 2), "ddof": 2},
-            "inf",
-            {NAN_WITHOUT_FREEDOM.cause: "NaN"},
-        ),
-        Question(
-            "ddof",
-            "What if n < ddof?",
-            {"x": floats(1, 2), "ddof": 3},
-            "inf",
-            {NAN_WITHOUT_FREEDOM.cause: "NaN", NEGATIVE_FREEDOM.cause: "negative"},
-        ),
-        Question(
-            "axes",
-            "What does axis=() reduce?",
-            {"x": floats(0, 2, 7), "axis": (), "ddof": 0},
-            "nothing",
-            {EMPTY_AXIS.cause: "everything"},
-        ),
-        Question(
-            "dtypes",
-            "What does int32 give?",
-            {"x": np.array([1, 2, 4], np.int32), "ddof": 0},
-            "float64",
-            {INTEGERS_GIVE_FLOAT32.cause: "float32"},
-        ),
-    ),
+NANSUM = Operator(
+    statistics.nansum,
+    totals,
+    ("uint8", "int32"),
+    total_dtype,
+    variants=(EMPTY_AXIS, *INTEGER_TOTALS),
+    questions=(Question("NaN", "What is the sum of nothing but NaN?", {"x": floats(np.nan, np.nan)}, "0"),),
+    **_SKIPPING,
 )
-STD = Operator(
-    statistics.std,
-    spreads,
-    INTEGERS,
+NANMEAN = Operator(
+    statistics.nanmean,
+    totals,
+    ("uint8", "int64"),
     float_dtype,
-    variants=(*SPREAD_VARIANTS, ZERO_SUBGRADIENT),
-    invariants=SPREAD_INVARIANTS,
-    questions=(
-        Question(
-            "gradients",
-            "What is the gradient at zero variance?",
-            {"x": floats(2, 2), "ddof": 0},
-            "NaN",
-            {ZERO_SUBGRADIENT.cause: "0"},
-            gradient=True,
-        ),
-    ),
+    variants=(EMPTY_AXIS, INTEGERS_GIVE_FLOAT32),
+    **_SKIPPING,
 )
 
 
@@ -311,4 +239,5 @@ CUMSUM = Operator(
             {INTEGER_TOTALS[1].cause: "int8, wrapping"},
         ),
     ),
+    recipes=("idle_stretches",),
 )

@@ -115,6 +115,12 @@ def two_pass(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> t
     return centre, differentiated_as(squares, squares_about(samples, centre, axis, kept))
 
 
+def masked_late(samples: Sequence[Ball], axis: Axes, kept: Ball) -> tuple[Ball, Ball]:
+    """The same values. In the reverse pass, a zero from the mask meets whatever lies behind it."""
+    centre, _ = _centre(samples, axis, kept)
+    return centre, _pooled_sum((_only(kept, square(sample - centre)) for sample in samples), axis)
+
+
 def one_pass(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> tuple[Ball, Ball]:
     centre, count = _centre(samples, axis, kept)
     return centre, maximum(squares_about(samples, 0, axis, kept) / count - square(centre), 0) * count

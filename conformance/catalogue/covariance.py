@@ -1,0 +1,108 @@
+"""`cov` and `corrcoef`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformance.catalogue import common
+from conformance.catalogue.common import INTEGERS_GIVE_FLOAT32, float_dtype, floats
+from conformance.catalogue.spreads import NAN_WITHOUT_FREEDOM, NEGATIVE_FREEDOM
+from conformance.catalogue.statistics import staple
+from conformance.causes import Cause
+from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
+from conformance.references.formats import Array
+from conformance.references.operators import covariance
+from conformance.signatures import ABSENT, Draw, Signature
+
+
+def _tables(draw: Draw) -> Signature:
+    count, variables, rowvar = draw.length(), draw.choice(2, 3, 2, None, 1), draw.choice(ABSENT, False, True)
+    shape = (count,) if variables is None else (variables, count) if rowvar else (count, variables)
+    return draw.signature({"x": draw.operand(shape, "observations")}, rowvar=rowvar)
+
+
+def _tables_with_ddof(draw: Draw) -> Signature:
+    operands, params = _tables(draw)
+    return draw.signature(dict(operands), **params, ddof=draw.choice(ABSENT, 0, ABSENT, 1, 2, 4))
+
+
+def _undefined_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
+    x = arguments["x"]
+    is_constant = common.constant_lines(x, (x.ndim - 1 if arguments.get("rowvar", True) else 0,))
+    if is_constant is None or got.size != is_constant.size**2:
+        return None
+    is_undefined = np.logical_or.outer(is_constant.ravel(), is_constant.ravel()).reshape(got.shape)
+    return Bounds(np.where(is_undefined, np.nan, -np.inf), np.inf)
+
+
+_ONE_PASS = next(variant for variant in common.MOMENT_VARIANTS if variant.control)
+_VARIANTS = (
+    INTEGERS_GIVE_FLOAT32,
+    replace(_ONE_PASS, changes={"_products": covariance.uncentred_products}),
+    Variant(
+        Cause(
+            "single-row-is-a-variable",
+            "convention",
+            "An array of one row is read as one variable, even with rowvar=False.",
+            "Transpose the array instead.",
+        ),
+        {"rowvar": True},
+        when=lambda arguments: not arguments.get("rowvar", True) and arguments["x"].shape[:-1] == (1,),
+        combines=True,
+    ),
+)
+_DEFAULT_DDOF = Variant(
+    Cause("default-ddof-0", "convention", "ddof defaults to 0, where NumPy's cov has 1.", "Pass ddof explicitly."),
+    {"ddof": 0},
+    when=lambda arguments: "ddof" not in arguments,
+    combines=True,
+)
+_DECLARED: dict[str, Any] = {
+    "integers": ("uint8", "int32", "int64"),
+    "dtype": float_dtype,
+    "shares": {"strided": 0, "huge": 0},
+}
+
+COV = Operator(
+    covariance.cov,
+    _tables_with_ddof,
+    variants=(
+        *_VARIANTS,
+        _DEFAULT_DDOF,
+        *(replace(each, when=lambda arguments: True) for each in (NAN_WITHOUT_FREEDOM, NEGATIVE_FREEDOM)),
+    ),
+    questions=(
+        Question("ddof", "What is the default?", {"x": floats(0, 2, 7)}, "1", {_DEFAULT_DDOF.cause: "0"}),
+        Question(
+            "ddof",
+            "What if n < ddof?",
+            {"x": floats(1, 2), "ddof": 3},
+            "inf",
+            {NAN_WITHOUT_FREEDOM.cause: "NaN", NEGATIVE_FREEDOM.cause: "negative"},
+        ),
+    ),
+    **_DECLARED,
+)
+CORRCOEF = Operator(
+    covariance.corrcoef,
+    _tables,
+    variants=_VARIANTS,
+    invariants=(
+        Invariant(
+            Cause(
+                "constant-has-correlation",
+                "lossy",
+                "A variable that does not vary gets a correlation instead of NaN, from the rounding of its mean.",
+                "Subtract each variable's first value before the call.",
+            ),
+            _undefined_for_constants,
+        ),
+        Invariant(
+            Cause("correlation-above-one", "lossy", "A correlation lies outside [-1, 1].", "Clip it."),
+            lambda arguments, got: Bounds(-1, 1),
+        ),
+    ),
+    staples=(staple((2, 7), "observations"),),
+    **_DECLARED,
+)

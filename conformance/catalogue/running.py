@@ -1,0 +1,66 @@
+"""Products, and the scans other than `cumsum`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
+from conformance.catalogue.extremes import NAN_SKIPPED, skipping_nan
+from conformance.catalogue.norms import LOGITS
+from conformance.catalogue.statistics import INTEGER_TOTALS, along_one_axis, reductions, total_dtype
+from conformance.declarations import Arguments, Operator, Question
+from conformance.references.operators import running
+from conformance.references.operators.lines import INF
+
+
+def _signs(arguments: Arguments) -> Arguments:
+    return {"x": np.where(arguments["x"] < 0, -1, 1).astype(arguments["x"].dtype)}
+
+
+_PRODUCTS: dict[str, Any] = {"order_proof": _signs, "shares": {"huge": 0}}
+
+PROD = Operator(
+    running.prod,
+    partial(reductions, role="factors"),
+    INTEGERS,
+    total_dtype,
+    variants=(EMPTY_AXIS, *INTEGER_TOTALS),
+    **_PRODUCTS,
+)
+CUMPROD = Operator(
+    running.cumprod,
+    partial(along_one_axis, role="factors"),
+    INTEGERS,
+    total_dtype,
+    variants=INTEGER_TOTALS,
+    questions=(
+        Question(
+            "dtypes",
+            "What does int8 give?",
+            {"x": np.array([100, 100], np.int8), "axis": 0},
+            "int64",
+            {INTEGER_TOTALS[1].cause: "int8, wrapping"},
+        ),
+    ),
+    **_PRODUCTS,
+)
+CUMMAX = Operator(
+    running.cummax,
+    along_one_axis,
+    INTEGERS,
+    variants=(skipping_nan(-INF),),
+    questions=(
+        Question("NaN", "Does it propagate?", {"x": floats(1, np.nan, 2), "axis": 0}, "yes", {NAN_SKIPPED: "no"}),
+    ),
+    shares={"tiny": 0.5, "strided": 0, "huge": 0},
+)
+LOGCUMSUMEXP = Operator(
+    running.logcumsumexp,
+    along_one_axis,
+    (),
+    float_dtype,
+    variants=(INTEGERS_GIVE_FLOAT32,),
+    recipes=LOGITS,
+    shares={"long": 0.5, "strided": 0, "huge": 0},
+)
