@@ -11,6 +11,8 @@ from conformance.references.ball import (
     as_ball,
     held,
     loosen,
+    maximum,
+    minimum,
     settled,
     sqrt,
     square,
@@ -19,6 +21,7 @@ from conformance.references.ball import (
     with_slopes,
 )
 from conformance.references.functions import exp, log, power
+from conformance.references.functions.bounds import SATURATION
 from conformance.references.operators.lines import INF, is_finite, unbounded, without_derivative
 
 
@@ -55,10 +58,23 @@ def _size(x: Ball) -> Ball:
     return with_gradient(abs(x), [x], rule)
 
 
+def _scale(x: Ball, axis: Axes, ord: float) -> Ball:
+    """1, unless the leading power nears the point where `power` saturates.
+
+    Scaled, it is still beyond every format's range, so the plain formula's overflow shows in the budget.
+    """
+    level = log((Ball.max if ord > 0 else Ball.min)(abs(settled(held(x))), axis, keepdims=True))
+    limit = SATURATION / 2 / abs(ord)
+    excess = level - minimum(maximum(level, -limit), limit)
+    return settled(where(where(is_finite(level), abs(level) > limit, 0), exp(excess), 1))
+
+
 def _root_of_powers(x: Ball, axis: Axes, ord: float) -> Ball:
+    scale = _scale(x, axis, ord)
+
     def norm_of(x: Ball) -> Ball:
-        root = power(power(abs(x), as_ball(ord)).sum(axis, keepdims=True), 1 / as_ball(abs(ord)))
-        return root if ord > 0 else 1 / root
+        root = power(power(abs(x) / scale, ord).sum(axis, keepdims=True), 1 / as_ball(abs(ord)))
+        return root * scale if ord > 0 else scale / root
 
     norm = norm_of(x)
     is_singular = where(is_finite(norm), norm.equals(0), 1)

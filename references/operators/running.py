@@ -28,9 +28,8 @@ from conformance.references.operators.lines import (
     unbounded,
 )
 
-# max + log1p(exp(-gap)) errs by this many unit roundoffs, however near zero the result is: 4 ulp of a
-# logarithm of at most ln 2, and 4 ulp of an exponential that moves it by at most a half.
-_LOG_TERM_ROUNDINGS = 8 * (0.7 + 0.5)
+# log(cumsum(exp(x))) turns the 4 ulp of exp into an absolute error, however near zero the result is.
+_EXP_ROUNDINGS = 8
 
 
 def _walked(x: Ball, axis: int | None) -> tuple[Ball, int]:
@@ -108,7 +107,7 @@ def cummax(x: Ball, *, axis: int | None = None) -> Ball:
 
 def logcumsumexp(x: Ball, *, axis: int | None = None) -> Ball:
     x, axis = _walked(x, axis)
-    y = loosen(x.scan(LOGADDEXP, axis), _LOG_TERM_ROUNDINGS)
+    y = loosen(x.scan(LOGADDEXP, axis), _EXP_ROUNDINGS)
 
     def rule(g: Ball) -> list[Ball]:
         """Σ g exp(x - y) over the later results, summed in logarithms so that nothing overflows."""
@@ -116,7 +115,7 @@ def logcumsumexp(x: Ball, *, axis: int | None = None) -> Ball:
 
         def share(size: Ball) -> Ball:
             logs = where(where(is_masked, 1, size.equals(0)), -INF, log(size) - y)
-            return exp(x + loosen(logs.scan(LOGADDEXP, axis, reverse=True), _LOG_TERM_ROUNDINGS))
+            return exp(x + logs.scan(LOGADDEXP, axis, reverse=True))
 
         # A result of -inf has no derivative, but that matters only if the cotangent asks for it.
         is_asked = where(is_masked, abs(g), 0).cummax(axis, reverse=True) > 0
