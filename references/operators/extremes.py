@@ -11,19 +11,25 @@ from conformance.references.operators.lines import (
     is_integer,
     is_number,
     places,
+    without_derivative,
 )
 
 
+def _open_at_nan(x: Ball) -> Ball:
+    """A NaN has no derivative, even if it is alone on its line."""
+    return without_derivative(x, is_nan(x))
+
+
 def max(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
-    return x.max(axis, keepdims)
+    return _open_at_nan(x).max(axis, keepdims)
 
 
 def min(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
-    return x.min(axis, keepdims)
+    return _open_at_nan(x).min(axis, keepdims)
 
 
 def ptp(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
-    return x.max(axis, keepdims) - x.min(axis, keepdims)
+    return max(x, axis=axis, keepdims=keepdims) - min(x, axis=axis, keepdims=keepdims)
 
 
 def without_nan(x: Ball, stand_in: Ball) -> Ball:

@@ -30,6 +30,7 @@ from conformance.references.operators.lines import (
 
 # log(cumsum(exp(x))) turns the 4 ulp of exp into an absolute error, however near zero the result is.
 _EXP_ROUNDINGS = 8
+_NO_DERIVATIVE = unbounded(NAN, 1)
 
 
 def _walked(x: Ball, axis: int | None) -> tuple[Ball, int]:
@@ -100,7 +101,7 @@ def cummax(x: Ball, *, axis: int | None = None) -> Ball:
         total = total + shares.take({axis: settled(ends - here)}) * collected(abs(terms))
         following = y.take({axis: settled(minimum(ends + 1, last))})
         is_tied = where(ends < last, following.equals(x), 0) + neighbour(y, axis, -1, NAN).equals(x)
-        return [unbounded(where(is_record, total, 0), where(is_nan(y), 1, where(is_record, is_tied, 0)))]
+        return [where(is_nan(y), _NO_DERIVATIVE, where(is_record, unbounded(total, is_tied), 0))]
 
     return with_gradient(y, [x], rule)
 
@@ -120,6 +121,6 @@ def logcumsumexp(x: Ball, *, axis: int | None = None) -> Ball:
         # A result of -inf has no derivative, but that matters only if the cotangent asks for it.
         is_asked = where(is_masked, abs(g), 0).cummax(axis, reverse=True) > 0
         is_open = where(x.max(axis, keepdims=True) < INF, is_asked, 1)
-        return [unbounded(share(maximum(g, 0)) - share(maximum(-g, 0)), is_open)]
+        return [where(is_open, _NO_DERIVATIVE, share(maximum(g, 0)) - share(maximum(-g, 0)))]
 
     return with_gradient(y, [x], rule)
