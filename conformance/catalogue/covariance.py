@@ -53,7 +53,12 @@ _VARIANTS = (
     ),
 )
 _DEFAULT_DDOF = Variant(
-    Cause("default-ddof-0", "convention", "ddof defaults to 0, where NumPy's cov has 1.", "Pass ddof explicitly."),
+    Cause(
+        "default-ddof-0",
+        "convention",
+        "ddof defaults to 0, where NumPy's cov has 1.",
+        "Pass ddof explicitly.",
+    ),
     {"ddof": 0},
     when=lambda arguments: "ddof" not in arguments,
     combines=True,

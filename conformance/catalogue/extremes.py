@@ -48,7 +48,9 @@ _COMPARING: dict[str, Any] = {"shares": {"tiny": 0.5, "huge": 0}, "recipes": MIS
 
 
 def _extreme(definition: Callable[..., Ball], *variants: Variant, **declared: Any) -> Operator:
-    return Operator(definition, reductions, INTEGERS, variants=(EMPTY_AXIS, *variants), **_COMPARING, **declared)
+    return Operator(
+        definition, reductions, INTEGERS, variants=(EMPTY_AXIS, *variants), **_COMPARING, **declared
+    )
 
 
 def _place(definition: Callable[..., Ball], stand_in: Ball) -> Operator:
@@ -59,7 +61,9 @@ def _place(definition: Callable[..., Ball], stand_in: Ball) -> Operator:
         _index_dtype,
         variants=(LAST_OF_TIES, skipping_nan(stand_in)),
         questions=(
-            Question("ties", "Which of equal elements?", {"x": floats(1, 1)}, "first", {LAST_OF_TIES.cause: "last"}),
+            Question(
+                "ties", "Which of equal elements?", {"x": floats(1, 1)}, "first", {LAST_OF_TIES.cause: "last"}
+            ),
             Question("NaN", "Is a NaN chosen?", {"x": floats(1, np.nan, 2)}, "yes", {NAN_SKIPPED: "no"}),
         ),
         differentiable=(),

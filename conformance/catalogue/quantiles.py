@@ -99,7 +99,9 @@ _SHARED = (
 _QUANTILE_VARIANTS = (
     *_SHARED,
     Variant(
-        Cause("picked-integer-becomes-float", "convention", "An integer that is only picked comes as float64."),
+        Cause(
+            "picked-integer-becomes-float", "convention", "An integer that is only picked comes as float64."
+        ),
         when=lambda arguments: common.is_integer(arguments) and _picks(arguments),
         dtype=lambda dtype: np.dtype(np.float64),
         combines=True,
@@ -111,7 +113,9 @@ _QUANTILE_VARIANTS = (
         ).items()
         if rule in ("down", "up")
     ),
-    Variant(INTEGERS_WRAP, _wrapping_gap, lambda arguments: common.is_integer(arguments) and not _picks(arguments)),
+    Variant(
+        INTEGERS_WRAP, _wrapping_gap, lambda arguments: common.is_integer(arguments) and not _picks(arguments)
+    ),
     *(
         Variant(_MEETS_INFINITY, _blending(blend), _blends_floats, shows_as_nan=True)
         for blend in (

@@ -51,7 +51,9 @@ CUMMAX = Operator(
     INTEGERS,
     variants=(skipping_nan(-INF),),
     questions=(
-        Question("NaN", "Does it propagate?", {"x": floats(1, np.nan, 2), "axis": 0}, "yes", {NAN_SKIPPED: "no"}),
+        Question(
+            "NaN", "Does it propagate?", {"x": floats(1, np.nan, 2), "axis": 0}, "yes", {NAN_SKIPPED: "no"}
+        ),
     ),
     shares={"tiny": 0.5, "strided": 0, "huge": 0},
 )

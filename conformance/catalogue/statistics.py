@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,9 @@ def masked(cases: Callable[[Draw], Signature]) -> Callable[[Draw], Signature]:
         if draw.size in ("strided", "huge") or not draw.one_in(4):
             return signature
         shape = draw.thinned(shape_of(signature)) if draw.one_in(3) else shape_of(signature)
-        return Signature({**signature.operands, "where": draw.operand(shape, "kept", "bool")}, signature.params)
+        return Signature(
+            {**signature.operands, "where": draw.operand(shape, "kept", "bool")}, signature.params
+        )
 
     return with_mask
 

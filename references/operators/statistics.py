@@ -193,7 +193,9 @@ def std(
     _divide: Divide = per_degree,
     _root: Callable[[Ball], Ball] = sqrt,
 ) -> Ball:
-    return _root(var(x, axis=axis, ddof=ddof, keepdims=keepdims, where=where, _moments=_moments, _divide=_divide))
+    return _root(
+        var(x, axis=axis, ddof=ddof, keepdims=keepdims, where=where, _moments=_moments, _divide=_divide)
+    )
 
 
 def nanvar(
