@@ -53,6 +53,10 @@ FLUSH = Cause(
     "Subnormal inputs and intermediates are treated as zero.",
     "Scale the input up first, or compute in a wider dtype.",
 )
+TINY_LOST = FLUSH._replace(
+    name="tiny-values-lost",
+    explanation="Some values below the smallest normal number are lost, although others are kept.",
+)
 ZERO_SIGN = Cause("sign-of-zero", "lossy", "A zero has the wrong sign.")
 NARROW_INTERMEDIATES = Cause(
     "16-bit-intermediates",

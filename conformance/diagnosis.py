@@ -114,7 +114,11 @@ class Diagnosis:
     def excuse(self, given: Variants = ()) -> Explanation | None:
         """An explanation by the limits of ordinary arithmetic, or by a customary formula."""
         customary = [(*given, variant) for variant in self.variants if variant.cause.grade in PASSING]
-        return next(filter(None, map(self._within_limits, [given, *customary])), None)
+        found = filter(None, map(self._within_limits, [given, *customary]))
+        first = next(found, None)
+        if first and first.from_arithmetic is causes.FLUSH:  # a tiny result is lost in many ways
+            return next((each for each in found if each.from_arithmetic is not causes.FLUSH), first)
+        return first
 
     def _within_limits(self, variants: Variants) -> Explanation | None:
         """The least that ordinary arithmetic must be granted for the variants to fit."""

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
 
 from conformance.declarations import Variant
 from conformance.diagnosis import Explanation, applicable, loosest, storage_format
@@ -82,6 +85,14 @@ class Evidence:
         )
         return against > matching
 
+    @cached_property
+    def keeps_subnormals(self) -> bool:
+        """Whether some right result holds a subnormal number of the format that it was worked out in."""
+        answers = (trial.answer for trial in self.trials if trial.sample.call.size <= SMALL)
+        return any(
+            _has_subnormals(answer) for answer in answers if answer.fit.passed and answer.fit.conclusive
+        )
+
     def _failing_share(self) -> float:
         fits = [trial.answer.fit for trial in self.trials if trial.answer.fit.conclusive]
         return sum(not fit.passed for fit in fits) / max(len(fits), 1)
@@ -95,6 +106,12 @@ class Evidence:
                 test(trial.answer, variants) for trial in self._among(variants, signature)
             )
         return self._counts[key]
+
+
+def _has_subnormals(answer: Answer) -> bool:
+    least = answer.tight.steps.smallest_normal if answer.tight.steps else 0
+    sizes = (np.abs(got.astype(np.float64)) for got in answer.excerpts(answer.got))
+    return any(np.any((each > 0) & (each < least)) for each in sizes)
 
 
 def _holds(answer: Answer, variants: Variants) -> bool:

@@ -40,6 +40,7 @@ _EXCUSED = "The result is within the budget that allows for this, and outside th
 _ORDER_PROOF = " Input whose partial sums are all exact passes the tight budget."
 _STRIDED = "The same values pass the tight budget when the long axis is contiguous in memory."
 _UNMASKED = "The same values pass the tight budget when the mask keeps them all."
+_KEPT = " Other calls return subnormal numbers, so they are not flushed throughout."
 _NARROW = "The budget of that arithmetic holds the result, and a rerun in float32 is free of it."
 _CONTROL = " The call passes on values that this formula is harmless for."
 _PATTERN = 5
@@ -70,6 +71,10 @@ def _differing(trial: Trial, other: Outcome, who: str, cause: Cause, conclusive:
     value, bits = number(array[place.element], array.dtype), array.view(f"u{array.itemsize}")[place.element]
     found = _graded(trial, cause, f"{who} gives {value} (bits {int(bits):#x}) there.", conclusive)
     return found._replace(blemish=Blemish(cause, place))
+
+
+def _narrow_evidence(found: Explanation) -> str:
+    return " ".join([_NARROW, *(f"It needs this too: {each.cause.explanation}" for each in found.variants)])
 
 
 def _kind_of_call(trial: Trial) -> str:
@@ -207,6 +212,8 @@ class Inquiry:
             for fault in self._known_faults(diagnosis):
                 if not fault.is_narrow:
                     return _graded(trial, fault.cause, self._fitted(fault))._replace(tentative=True)
+        if excuse.cause is causes.FLUSH and self.evidence.keeps_subnormals:
+            return _graded(trial, causes.TINY_LOST, _EXCUSED + _KEPT, excuse.fit.conclusive)
         if not contestable:
             return _graded(trial, excuse.cause, _EXCUSED, excuse.fit.conclusive)
         if not trial.order_proof and (hidden := self._order_check(trial)):
@@ -215,7 +222,7 @@ class Inquiry:
         is_reading = any(each.combines for each in excuse.variants)  # which says more than narrow steps do
         narrow = None if is_reading else diagnosis.narrow_intermediates()
         if narrow and reruns.is_tight_in_float32(self.subject, trial):
-            cause, evidence = narrow.cause, _NARROW
+            cause, evidence = narrow.cause, _narrow_evidence(narrow)
         elif cause is causes.SUMMATION_ORDER and reruns.passes_unmasked(self.subject, trial):
             cause, evidence = causes.MASKED_SUMMATION, _UNMASKED
         elif cause is causes.SUMMATION_ORDER and reruns.passes_when_contiguous(self.subject, trial):
@@ -248,7 +255,7 @@ class Inquiry:
             rivals = (rival for rival in diagnosis.rivals() if self._displaces(diagnosis, rival))
             truncations = (fault for fault in diagnosis.truncations() if not self.evidence.refutes(fault))
             fault = next(chain(rivals, truncations), None)
-            return (fault, self._fitted(fault)) if fault else (narrow, _NARROW)
+            return (fault, self._fitted(fault)) if fault else (narrow, _narrow_evidence(narrow))
         local = pattern = None
         known = self._known_faults(diagnosis) if trial.sample.call.size > SMALL else ()
         for fault in chain(known, diagnosis.faults()):
@@ -274,7 +281,9 @@ class Inquiry:
             elif not fault.is_narrow:
                 return fault, self._fitted(fault)
             elif reruns.passes_in_float32(self.subject, trial, fault.variants):
-                return fault, _NARROW if fault.cause is fault.from_arithmetic else self._fitted(fault)
+                return fault, _narrow_evidence(
+                    fault
+                ) if fault.cause is fault.from_arithmetic else self._fitted(fault)
         if pattern:
             return pattern, self._fitted(pattern)
         return local, f"{_FITTED} Other shapes or parameters do not show it."
