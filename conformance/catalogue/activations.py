@@ -16,10 +16,10 @@ from conformance.catalogue.shortcuts import (
     unguarded,
     within,
 )
-from conformance.causes import Cause
+from conformance.causes import OVERFLOW, Cause
 from conformance.declarations import Definition, Operator, Question, Variant
-from conformance.references.ball import Ball, choose, square, where
-from conformance.references.functions import exp, log, log1p
+from conformance.references.ball import Ball, choose, doubt, settled, square, where, with_gradient
+from conformance.references.functions import exp, log
 from conformance.references.operators import activations
 from conformance.references.operators.activations import logistic
 from conformance.signatures import Draw, Signature
@@ -118,19 +118,32 @@ DEFAULT_TANH = Variant(
     when=lambda arguments: "approximate" not in arguments,
     combines=True,
 )
+_TEXTBOOK_GATES = {
+    "_cdf": shortcuts.cdf_through_erf,
+    "_logistic": shortcuts.logistic_through_tanh,
+    "_logistic_slope": slope_through(shortcuts.logistic_through_tanh),
+}
+
+
+def _with_cube(definition: Definition) -> Definition:
+    """The textbook gradient takes powers of x, which may overflow, where the definition has saturated."""
+
+    def rewritten(x: Ball, **params: Any) -> Ball:
+        power = square(x) * x if params.get("approximate") == "tanh" else square(x)
+        exposed = with_gradient(x, [x], lambda g: [g + doubt(settled(power))])
+        result: Ball = definition(x=exposed, **params)
+        return result
+
+    return rewritten
+
+
 GELU = _activation(
     activations.gelu,
     TAILS[:2],
     (
         DEFAULT_TANH,
-        Variant(
-            shortcuts.ONE_PLUS_ERF,
-            {
-                "_cdf": shortcuts.cdf_through_erf,
-                "_logistic": shortcuts.logistic_through_tanh,
-                "_logistic_slope": slope_through(shortcuts.logistic_through_tanh),
-            },
-        ),
+        Variant(shortcuts.ONE_PLUS_ERF, _TEXTBOOK_GATES),
+        Variant(OVERFLOW, _TEXTBOOK_GATES, rewrite=_with_cube, only_gradient=True, shows_as_nan=True),
         Variant(
             Cause(
                 "tanh-approximation",
@@ -199,7 +212,7 @@ SOFTPLUS = _activation(
             shortcuts.LOG_OF_ONE_PLUS,
             lambda y, x, beta=1.0: where(x * beta > 0, y, log(1 + exp(-abs(x * beta))) / beta),
         ),
-        unguarded(lambda y, x, beta=1.0: log1p(exp(x * beta)) / beta),
+        unguarded(lambda x, beta=1.0: x * beta, lambda y: y * math.inf),
     ),
     questions=(
         Question(
@@ -221,7 +234,7 @@ SIGMOID = _activation(
             Cause("sigmoid-through-tanh", "wrong", "(1 + tanh(x / 2)) / 2 cancels in the negative tail."),
             lambda y, x: shortcuts.logistic_through_tanh(x),
         ),
-        unguarded(lambda y, x: exp(x) / (1 + exp(x))),
+        unguarded(lambda x: x, lambda y: y * math.nan),
     ),
     integers=("int32",),
     invariants=(within(0, 1),),
@@ -234,7 +247,7 @@ LOG_SIGMOID = _activation(
         shortcuts.cancels_far_out(
             shortcuts.LOG_OF_ONE_PLUS, lambda y, x: where(x < 0, y, -log(1 + exp(-abs(x))))
         ),
-        unguarded(lambda y, x: -log1p(exp(-x))),
+        unguarded(lambda x: -x, lambda y: y * math.inf),
     ),
 )
 HARDSWISH = _activation(activations.hardswish, KINKS, NO_LIMITS)

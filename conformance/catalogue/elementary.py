@@ -23,22 +23,24 @@ from conformance.catalogue.shortcuts import (
     value_variant,
     within,
 )
-from conformance.causes import Cause
+from conformance.causes import OVERFLOW, Cause
 from conformance.declarations import Definition, Variant
 from conformance.references.ball import (
     Ball,
+    as_ball,
     constant,
     is_nan,
     loosen,
     maximum,
     rsqrt,
+    settled,
     square,
     to_integer,
     where,
     with_slopes,
 )
 from conformance.references.formats import Array
-from conformance.references.functions import cos, exp, ln2, log, pi, sin
+from conformance.references.functions import cos, ln2, log, pi, sin
 from conformance.references.operators import elementary
 from conformance.references.operators.elementary import FUNCTION_ROUNDINGS
 from conformance.references.operators.tails import INF, saturated, working_format
@@ -136,7 +138,11 @@ LOG2 = function(
     elementary.log2, ("powers_of_two", *EDGES), cases=_POSITIVE, invariants=(exact_at(_whole_log2),)
 )
 LOG10 = function(
-    elementary.log10, ("powers_of_ten", *EDGES), cases=_POSITIVE, invariants=(exact_at(_whole_log10),)
+    elementary.log10,
+    ("powers_of_ten", *EDGES),
+    (slope_variant(OVERFLOW, lambda y, x: 1 / (x * settled(log(as_ball(10))))),),
+    cases=_POSITIVE,
+    invariants=(exact_at(_whole_log10),),
 )
 LOG1P = function(
     elementary.log1p,
@@ -215,10 +221,7 @@ ARCTAN = function(
 ARCTAN2 = function(
     elementary.arctan2,
     ("axes_and_horizons",),
-    (
-        Variant(SQUARE_OUT_OF_RANGE, rewrite=lambda definition: _textbook_angle, only_gradient=True),
-        nan_at(lambda x, y: maximum(abs(x), abs(y)).equals(INF), INFINITY_TIMES_ZERO),
-    ),
+    (Variant(SQUARE_OUT_OF_RANGE, rewrite=lambda definition: _textbook_angle, only_gradient=True),),
     cases=_pairs("partner"),
     differentiable=("x", "y"),
 )
@@ -254,7 +257,7 @@ TANH = function(
     (
         *_THROUGH_ZERO,
         from_output(lambda y, x: 1 - square(y)),
-        shortcuts.unguarded(lambda y, x: 1 - 2 * exp(-2 * x) / (1 + exp(-2 * x))),
+        shortcuts.unguarded(lambda x: 2 * x, lambda y: y * math.nan),
     ),
     invariants=_SIGNED_UNIT,
 )
@@ -375,6 +378,7 @@ XLOGY = function(
             ),
             rewrite=lambda definition: _flat_at_zero,
         ),
+        Variant(OVERFLOW, {"_share": lambda g, x, y: g * x / y}, only_gradient=True, shows_as_nan=True),
         nan_at(lambda x, y: where(is_nan(y), 0, x.equals(0) * abs(log(y)).equals(INF)), INFINITY_TIMES_ZERO),
     ),
     cases=_pairs("from_zero"),
@@ -405,7 +409,20 @@ def _reflected(of: Callable[[Ball], Ball]) -> Variant:
 GAMMALN = function(
     elementary.gammaln,
     GAMMA,
-    (_shifted(elementary.gammaln), _reflected(elementary.gammaln)),
+    (
+        _shifted(elementary.gammaln),
+        _reflected(elementary.gammaln),
+        value_variant(
+            Cause(
+                "gammaln-of-minus-infinity",
+                "convention",
+                "At -inf, where there is no limit, the result is -inf; C's is +inf.",
+            ),
+            lambda y, x: where(x.equals(-INF), x, y),
+            shows_as_nan=True,
+            combines=True,
+        ),
+    ),
     signed_zeros=False,
 )
 DIGAMMA = function(

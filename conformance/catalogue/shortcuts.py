@@ -140,7 +140,11 @@ _UNGUARDED_EXPONENTIAL = Cause(
 )
 
 
-def unguarded(formula: Formula) -> Variant:
+def unguarded(exponent: Callable[..., Ball], lost: Formula) -> Variant:
+    def formula(result: Ball, x: Ball, **params: Any) -> Ball:
+        overflows = exponent(x, **params) > constant(math.log(working_format(x).largest))
+        return where(overflows, lost(result), result)
+
     return value_variant(_UNGUARDED_EXPONENTIAL, formula, shows_as_nan=True)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from conformance.references import ball, functions
 from conformance.references.ball import (
     Ball,
+    Operand,
     apply,
     constant,
     differentiated_as,
@@ -45,19 +46,22 @@ def sqrt(x: Ball) -> Ball:
 
 
 def rsqrt(x: Ball) -> Ball:
-    return ball.rsqrt(x)
+    y = ball.rsqrt(x)
+    return with_slopes(y, (x, y * y * y * -0.5))
 
 
 def cbrt(x: Ball) -> Ball:
     return functions.cbrt(x)
 
 
-def _growing(x: Ball, function: Function, slope: Function, decay: Decay = exponential) -> Ball:
+def _growing(
+    x: Ball, function: Function, slope: Function, decay: Decay = exponential, factor: Operand = 1
+) -> Ball:
     def share(g: Ball) -> list[Ball]:
         far = saturated(x, decay, for_slope=True)
         # A finite x has a finite slope, so a zero cotangent gives zero; overflow makes it NaN in practice.
         is_lost = where(g.equals(0), where(far.equals(x), 0, abs(x) < INF), 0)
-        return [unbounded_where(is_lost, g * slope(where(is_lost, x / abs(x), far)))]
+        return [unbounded_where(is_lost, g * slope(where(is_lost, x / abs(x), far)) * factor)]
 
     return with_gradient(function(saturated(x, decay)), [x], share)
 
@@ -67,7 +71,7 @@ def exp(x: Ball) -> Ball:
 
 
 def exp2(x: Ball) -> Ball:
-    return _growing(x, functions.exp2, lambda z: functions.exp2(z) * ln2(), lambda e: e / math.log(2))
+    return _growing(x, functions.exp2, functions.exp2, lambda exponent: exponent / math.log(2), ln2())
 
 
 def expm1(x: Ball) -> Ball:
@@ -207,15 +211,18 @@ def logit(x: Ball) -> Ball:
     return with_slopes(value, (x, unbounded_where(maximum(x < 0, x > 1), 1 / (x * rest))))
 
 
-def xlogy(x: Ball, y: Ball) -> Ball:
+def xlogy(
+    x: Ball, y: Ball, *, _share: Callable[[Ball, Ball, Ball], Ball] = lambda g, x, y: g * (x / y)
+) -> Ball:
     logarithm = functions.log(y)
-    is_zero = where(is_nan(y), 0, x.equals(0))
-    is_outside = where(y > 0, 0, 1)
-    return with_slopes(
-        where(is_zero, 0, x * logarithm),
-        (x, unbounded_where(is_outside, logarithm)),
-        (y, unbounded_where(is_outside, where(is_zero, 0, x / y))),
-    )
+    is_smooth = where(y > 0, maximum(abs(x), y) < INF, 0)
+
+    def shares(g: Ball) -> list[Ball]:
+        return [
+            where(is_smooth, each, loosen(constant(0.0), INF)) for each in (g * logarithm, _share(g, x, y))
+        ]
+
+    return with_gradient(where(where(is_nan(y), 0, x.equals(0)), 0, x * logarithm), [x, y], shares)
 
 
 def _relative_near_roots(y: Ball) -> Ball:

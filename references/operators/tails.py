@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from conformance.references.ball import Ball, Operand, constant, loosen, where
+from conformance.references.ball import Ball, constant, loosen, where
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format
 from conformance.references.regions import exact_dtype
 
@@ -47,5 +47,5 @@ def saturated(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -
     return where(abs(x) > constant(horizon(x, decay, for_slope=for_slope)), x * INF, x)
 
 
-def unbounded_where(condition: Ball, value: Operand) -> Ball:
+def unbounded_where(condition: Ball, value: Ball) -> Ball:
     return loosen(value, where(condition, INF, 0))
