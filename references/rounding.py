@@ -141,7 +141,8 @@ def _float_standing(context: Context, cell: Cell, answer: Scalar) -> _Standing:
     sharp = (radius == 0) | (radius < allowed * RADIUS_SHARE)
     within = sharp & (excess + radius < allowed * MARGIN)
     if tier.careful:  # with no budget, only the tie rule says which of two neighbours is right
-        within = within & ((allowed > 0) | truncates)
+        # The allowance for a flushed result is no budget either, unless the result is that small.
+        within = within & ((cell.error > 0) | (allowed > distance * 2.0**-53) | truncates)
     stored_right = exact & (
         negation(truncates) | (tier.careful and negation(distance > 0) | negation(is_finite(head)))
     )
