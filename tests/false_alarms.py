@@ -31,7 +31,10 @@ def alarms(cases):
 
 def _alarms(cases, subjects):
     harvest = examine(cases, subjects)
-    found = [f"{each.id}: {each.witness}" for each in harvest.findings if each.grade not in PASSING]
+    # A run lists every choice of a slope at a kink or a pole as a convention. That is no verdict on it.
+    choices = {each.cause.name for each in OPERATORS[cases[0].operator].variants if each.singular}
+    failing = [each for each in harvest.findings if each.grade not in PASSING and each.cause not in choices]
+    found = [f"{each.id}: {each.witness}" for each in failing]
     for batch in prepared(cases):
         for subject in subjects:
             for trial in subject.trials(*batch):

@@ -78,6 +78,8 @@ def is_wrong(call, got, output, element):
     (value,), truths, dtype = values([got]), values(exact), got[output].dtype
     if call.gradient and not math.isfinite(value) and not all(map(math.isfinite, truths)):
         return False  # where there is no derivative, one NaN or infinity says so as well as another
+    if len({true != true for true in truths}) > 1:
+        return False  # a jump
     honest = []
     for implementation in HONEST:
         with suppress(NotImplementedError):

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import random
 from dataclasses import replace
 
 import ml_dtypes
@@ -14,36 +13,41 @@ from sampling import described, drawn, in_rotation, kinds_of
 import conformance
 from conformance.calls import leaves, mapped
 from conformance.catalogue import OPERATORS
+from conformance.declarations import FLOATS
 from conformance.examination import prepared
 from conformance.fits import Answer
-from conformance.recipes import RECIPES
 from conformance.references.ball import Refused
 from conformance.truths import Place
 
 BUDGETS = 10
 ROUNDS = int(os.environ.get("CAN_FAIL_ROUNDS", "1"))  # cases for each operator, dtype and direction
+USUAL = ("ordinary", "small_integers")
+NO_INTEGER_INSIDE = ("logit", "arctanh", "erfinv")  # their only finite value at an integer is 0
 ZERO_GRADIENT = ("round", "rint", "floor", "ceil", "trunc", "floor_divide")
 
 
 def ordinary_cases(name, dtype, gradient):
-    """References that are conclusive, each with its result and the place of an element that is not zero."""
+    """References that are conclusive, each with its result and the place of an output's largest element.
+
+    A customary formula may lose the small elements, as 1 - y * y does where tanh saturates.
+    """
     for seed in range(40 * ROUNDS):
         case = drawn(name, dtype, gradient, "tiny", seed)
-        usual = sorted(case.recipes, key=lambda recipe: -RECIPES[recipe].ordinariness)[:4]
-        for reference in (
-            each for _, all_ in prepared([replace(case, recipes=tuple(usual))]) for each in all_
-        ):
+        usual = tuple(recipe for recipe in USUAL if recipe in case.recipes)
+        batches = prepared([replace(case, recipes=usual)])
+        for reference in (each for _, references in batches for each in references):
             try:
                 true = reference.rounded()
             except Refused:
                 continue
+            sizes = [np.nan_to_num(abs(each.astype(float)), posinf=0) for each in leaves(true)]
             places = [
-                Place(output, tuple(element))
-                for output, values in enumerate(leaves(true))
-                for element in np.argwhere(np.isfinite(values) & (values != 0)).tolist()
+                Place(output, tuple(map(int, np.unravel_index(size.argmax(), size.shape))))
+                for output, size in enumerate(sizes)
+                if size.any()
             ]
             if places and Answer(reference, true).fit.conclusive:
-                yield reference, true, random.Random(seed).choice(places)
+                yield reference, true, places[seed % len(places)]
                 break
 
 
@@ -72,6 +76,7 @@ def kinds():
             for dtype, gradient in kinds_of(name)
             if not (gradient and name in ZERO_GRADIENT)
         ]
+        every = [kind for kind in every if kind[0] in FLOATS or name not in NO_INTEGER_INSIDE]
         others = [kind for kind in every if kind[0] != "float32"]
         for kind in every:
             if ROUNDS > 1 or kind not in others or kind == in_rotation(others, name):

@@ -7,8 +7,8 @@ import numpy as np
 
 from oracle import functions
 from oracle.exact import is_integer
-from oracle.formulas import each_of, elementwise, formula, inexact, load, of, promoted
-from oracle.real import NAN, Real, exponent_of, real, undefined, with_slopes
+from oracle.formulas import broadcasting, each_of, elementwise, formula, inexact, load, of, promoted
+from oracle.real import MODE, NAN, Real, exponent_of, real, undefined, with_slopes
 from oracle.rows import largest, smallest, weighted
 
 BOTH = ("x", "y")
@@ -42,6 +42,8 @@ def modulo(x, y, whole, sign):
     else:
         times = whole(Fraction(int(x.sign * y.sign) if x != 0 else 0, 2))
         result = y if times else x if x != 0 else sign * 0.0
+    if result == 0 and MODE.lean < 0:  # on one side lies a jump
+        return with_slopes(result, (x, lambda: NAN), (y, lambda: NAN))
     return with_slopes(result, (x, lambda: 1), (y, lambda: -times))
 
 
@@ -53,26 +55,24 @@ def fmod(x, y):
     return modulo(x, y, math.trunc, x.sign)
 
 
-def refusing_zero(function):
+def on_integers(function, is_refused, reason):
     def apply(x, y):
-        if y == 0:
-            raise ValueError("An integer is divided by zero.")
-        return function(x, y)
+        if np.any(is_refused(y)):
+            raise ValueError(reason)
+        return broadcasting(function)(x=x, y=y)
 
     return apply
 
 
-for division in (floor_divide, remainder, fmod):
-    elementwise(on_integers=refusing_zero(division), **PROMOTING)(division)
-
-
 def integer_power(x, y):
-    if y < 0:
-        raise ValueError("An integer has no negative integer power.")
     return pow(int(x.fraction), int(y.fraction), 2**64)
 
 
-elementwise(on_integers=integer_power, **PROMOTING)(functions.power)
+for division in (floor_divide, remainder, fmod):
+    whole = on_integers(division, lambda y: y == 0, "An integer is divided by zero.")
+    elementwise(on_integers=whole, **PROMOTING)(division)
+whole = on_integers(integer_power, lambda y: y < 0, "An integer has no negative integer power.")
+elementwise(on_integers=whole, **PROMOTING)(functions.power)
 
 
 @elementwise(gradients=BOTH)
@@ -123,8 +123,10 @@ formula(gradients=(), dtype=lambda arguments: np.dtype(arguments["dtype"]), plai
 def quantize(x, scale, zero_point=0, dtype="int8"):
     if not scale > 0:
         raise ValueError("The scale must be positive.")
-    info, level = np.iinfo(dtype), to_whole(x / scale, round) + zero_point
-    return 0 if level.is_nan else min(max(level, info.min), info.max)
+    info, level = np.iinfo(dtype), to_whole(x / scale, round)
+    if not level.is_finite:
+        return 0 if level.is_nan else Real(info.max if level > 0 else info.min)
+    return Real(min(max(level.fraction + real(zero_point).fraction, info.min), info.max))  # too wide to round
 
 
 @formula(gradients=(), dtype=lambda arguments: (inexact(arguments["x"]), np.dtype("int32")))

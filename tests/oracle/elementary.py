@@ -85,7 +85,7 @@ def selu(x):
 
 def gated(x, gate):
     """x times a gate that rises from 0 to 1 faster than any power."""
-    if x.is_finite or x.is_nan:
+    if not abs(x) > functions.EXP_REACH:
         return x * gate(x)
     return x if x > 0 else real(-0.0)
 

@@ -168,22 +168,24 @@ def formula(name=None, gradients=("x",), dtype=None, on_integers=None, plain=Fal
     return register
 
 
-def elementwise(name=None, gradients=("x",), dtype=None, on_integers=None):
-    """As `formula`, for a function of single numbers. Arrays broadcast, and numbers become `Real`."""
+def broadcasting(function):
+    """A function of single numbers, applied to arrays. Python numbers reach it as `Real`s too."""
 
-    def broadcasting(function):
-        def apply(**arguments):
-            names = [n for n, value in arguments.items() if isinstance(value, np.ndarray | float | int)]
-            return each_of(
-                lambda *values: function(**arguments | dict(zip(names, map(real, values), strict=True))),
-                *(arguments[n] for n in names),
-            )
+    def apply(**arguments):
+        names = [name for name, value in arguments.items() if isinstance(value, np.ndarray | float | int)]
+        return each_of(
+            lambda *values: function(**arguments | dict(zip(names, map(real, values), strict=True))),
+            *(arguments[name] for name in names),
+        )
 
-        return apply
+    return apply
+
+
+def elementwise(name=None, gradients=("x",), **declared):
+    """As `formula`, for a function of single numbers."""
 
     def register(function):
-        whole = on_integers and broadcasting(on_integers)
-        formula(name or function.__name__, gradients, dtype, whole)(broadcasting(function))
+        formula(name or function.__name__, gradients, **declared)(broadcasting(function))
         return function
 
     return register
