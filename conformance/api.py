@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from conformance import shortcuts
 from conformance.calls import Nested, as_array, device_for, dtype_named, leaves, mapped, parse_call
 from conformance.catalogue import operator_named
 from conformance.descriptions import array_text, difference
@@ -56,10 +58,8 @@ def judge(
     `accumulator` and `intermediates` declare the dtypes in which sums and other steps are meant to be
     held. With `strict`, a `lossy` result does not pass.
     """
-    return verdict_on(
-        _answer(operator, inputs, params, output, cotangent, accumulator, intermediates, device),
-        strict=strict,
-    )
+    answer = _glanced(operator, inputs, params, output, cotangent, accumulator, intermediates, device)
+    return answer if isinstance(answer, Verdict) else verdict_on(answer, strict=strict)
 
 
 def assert_conforms(
@@ -76,7 +76,9 @@ def assert_conforms(
 ) -> Verdict:
     """Like `judge`, but raises an AssertionError that says why, unless the verdict passes."""
     __tracebackhide__ = True  # for pytest
-    answer = _answer(operator, inputs, params, output, cotangent, accumulator, intermediates, device)
+    answer = _glanced(operator, inputs, params, output, cotangent, accumulator, intermediates, device)
+    if isinstance(answer, Verdict):
+        return answer
     verdict = verdict_on(answer, strict=strict)
     if verdict.passed:
         return verdict
@@ -92,6 +94,33 @@ def assert_conforms(
     }
     lines = [f"  {label:8} {text}" for label, text in rows.items() if text]
     raise AssertionError("\n".join([f"{verdict.grade.upper()}  {answer.call}", *lines]))
+
+
+def _glanced(operator: str, inputs: tuple[Any, ...], params: dict[str, Any], *rest: Any) -> Verdict | Answer:
+    """The verdict, if a shortcut passes the answer. The arguments are those of `_answer`."""
+    output, cotangent, accumulator, intermediates, device = rest
+    words: list[Hashable] = [operator, len(inputs), *params]
+    values = [*inputs, *params.values(), output]
+    if cotangent is not None or accumulator is not None or intermediates is not None:
+        words.append(None)
+        values[-1:] = cotangent, output, accumulator, intermediates
+    arrays: list[Array] = []
+    if (
+        device not in (None, "cpu")
+        or type(operator) is not str
+        or not shortcuts.describe(values, words, arrays)
+    ):
+        return _answer(operator, inputs, params, *rest)
+    key, answer = tuple(words), None
+    if found := shortcuts.known(key):
+        shortcut = found[0]
+    else:
+        answer = _answer(operator, inputs, params, *rest)
+        given = dict(zip(answer.call.operator.inputs, inputs, strict=True)) | params
+        shortcut = shortcuts.remember(key, answer, arrays, given)
+    if shortcut and (verdict := shortcut.verdict(arrays)) is not None:
+        return verdict
+    return answer or _answer(operator, inputs, params, *rest)
 
 
 def _answer(

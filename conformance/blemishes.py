@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from conformance import causes
+from conformance.calls import Call
 from conformance.causes import Cause
-from conformance.declarations import Variant
+from conformance.declarations import Bounds, Variant
 from conformance.diagnosis import applicable
-from conformance.fits import Answer
+from conformance.fits import Answer, Fit
 from conformance.references import rounding
 from conformance.references.ball import Ball, Input, Shape, constant, where
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array, DType
@@ -56,6 +57,33 @@ def _overflow(answer: Answer) -> Blemish | None:
     return Blemish(causes.OVERFLOW, place, (-FLOAT64.largest, FLOAT64.largest)) if is_lost else None
 
 
+def _breaches(call: Call, got: Array) -> Iterator[tuple[Cause, Bounds, Array]]:
+    """The invariants that some elements break, and those elements."""
+    for invariant in call.operator.invariants:
+        with np.errstate(all="ignore"):
+            if (
+                invariant.gradient != call.gradient
+                or (bounds := invariant.bounds(call.arguments, got)) is None
+            ):
+                continue
+            got = np.asarray(got)
+            if ((got >= bounds.low) & (got <= bounds.high)).all():
+                continue
+            broken = (got < bounds.low) | (got > bounds.high) | (np.isnan(got) & (bounds.low == bounds.high))
+            broken |= np.isnan(bounds.low) & ~np.isnan(got)
+        if broken.any():
+            yield invariant.cause, bounds, broken
+
+
+def is_unblemished(call: Call, got: Sequence[Array | None], fit: Fit) -> bool:
+    """Whether it is sure, without each element's flags, that a passing answer has nothing to report."""
+    if fit.flags & _SINGULAR == _SINGULAR or (fit.flags & rounding.ZERO_SIGN and call.operator.signed_zeros):
+        return False
+    if not call.operator.invariants or fit.exact or len(got) != 1 or got[0] is None:
+        return True
+    return not any(_breaches(call, got[0]))
+
+
 def blemish(answer: Answer) -> Blemish | None:
     call, fit = answer.call, answer.fit
     if call.operator.signed_zeros and not call.gradient and (place := fit.worst(rounding.ZERO_SIGN)):
@@ -66,20 +94,11 @@ def blemish(answer: Answer) -> Blemish | None:
         return None
     got, comparison = answer.got[0], fit.comparisons[0]
     assert comparison is not None
-    for invariant in call.operator.invariants:
-        with np.errstate(all="ignore"):
-            if (
-                invariant.gradient != call.gradient
-                or (bounds := invariant.bounds(call.arguments, got)) is None
-            ):
-                continue
-            got = np.asarray(got)
-            broken = (got < bounds.low) | (got > bounds.high) | (np.isnan(got) & (bounds.low == bounds.high))
-            broken |= np.isnan(bounds.low) & ~np.isnan(got)
-        if broken.any() and (broken := broken & (np.asarray(comparison.flags) & rounding.INEXACT != 0)).any():
+    for cause, bounds, broken in _breaches(call, got):
+        if (broken := broken & (np.asarray(comparison.flags) & rounding.INEXACT != 0)).any():
             element = tuple(map(int, np.unravel_index(broken.argmax(), got.shape)))
             low, high = (float(np.broadcast_to(each, got.shape)[element]) for each in bounds)
-            return Blemish(invariant.cause, Place(0, element), None if np.isnan(low) else (low, high))
+            return Blemish(cause, Place(0, element), None if np.isnan(low) else (low, high))
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from conformance.calls import Nested, leaves
+from conformance.calls import Call, Nested, leaves
 from conformance.errors import UsageError
 from conformance.graphs import Graph, Variants, graph_of
 from conformance.references import rounding
@@ -127,7 +127,7 @@ class Answer:
             return Fit(mismatch="refused")
         except UsageError:
             return Fit(mismatch="invalid")
-        if mismatch := self._mismatch(graph):
+        if mismatch := self.mismatch(graph):
             return Fit(mismatch=mismatch)
         if (
             variants
@@ -153,10 +153,16 @@ class Answer:
                 for output, got in zip(graph.outputs, self._placed, strict=True)
             )
         fit = Fit(reduce(or_, (each.union for each in comparisons if each), 0), None, comparisons)
-        has_jump = not self.call.gradient and self.call.operator.has_inner_jump(self.call.arguments)
-        if has_jump and fit.passed and not fit.exact and "_answer" not in self.call.arrays:
+        if fit.passed and not fit.exact and self.has_inner_jump:
             return self._on_a_side(fit, variants, arithmetic)
         return fit
+
+    @property
+    def has_inner_jump(self) -> bool:
+        call = self.call
+        return not (call.gradient or "_answer" in call.arrays) and bool(
+            call.operator.has_inner_jump(call.arguments)
+        )
 
     def _on_a_side(self, fit: Fit, variants: Variants, arithmetic: Arithmetic) -> Fit:
         """A budget spans both sides of a jump and all that lies between, but only the sides may pass."""
@@ -165,7 +171,7 @@ class Answer:
 
         def sided(x: Array, got: Array) -> Fit:
             told = Reference(
-                replace(call, arrays={"x": x, "_answer": got}),
+                with_answer(call, x, got),
                 self.reference.effort,
                 self.reference.device_name,
             )
@@ -184,7 +190,7 @@ class Answer:
             return Fit(sharper.flags, None, (other._replace(ulps=own.ulps),))
         return fit
 
-    def _mismatch(self, graph: Graph) -> Mismatch | None:
+    def mismatch(self, graph: Graph) -> Mismatch | None:
         if len(self.got) != len(graph.outputs):
             return "shape"
         found: Mismatch | None = None
@@ -222,6 +228,11 @@ class Answer:
             return 1.0
         pairs = zip(self.excerpts(self.got), self.excerpts(fit.each("ulps")), strict=True)
         return max((_relative_error(got, ulps) for got, ulps in pairs if got.size), default=0.0)
+
+
+def with_answer(call: Call, x: Array, got: Array) -> Call:
+    """The call whose definition takes the answer's side of a jump."""
+    return replace(call, arrays={"x": x, "_answer": got})
 
 
 def stack_up(answers: Sequence[Answer]) -> None:

@@ -54,7 +54,7 @@ class Reference:
             )
             truth = Truth(dict(zip(graph.inputs, self._inputs, strict=True)), effort, self.device)
             for guard, reason in graph.guards:
-                if np.asarray(truth.rounded(guard, _COUNT)):
+                if np.asarray(truth.rounded(guard, np.dtype(np.float32), narrow=graph.working == FLOAT32)):
                     raise Refused(reason)
             if self.call.size > LARGE:
                 self._truths = {key: value for key, value in self._truths.items() if not key}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
 
 from conformance import causes
 from conformance.blemishes import blemish, singular_convention
 from conformance.causes import Cause
 from conformance.diagnosis import Diagnosis, default_cause, is_contestable
-from conformance.fits import Answer
+from conformance.fits import Answer, Fit
 from conformance.reports.model import PASSING
 from conformance.truths import Place
 
@@ -27,6 +28,19 @@ class Verdict:
 
     def __bool__(self) -> bool:
         return self.passed
+
+
+@cache
+def _plain_fields(flags: int) -> dict[str, object]:
+    fit = Fit(flags)
+    return vars(Verdict("exact" if fit.exact else "accurate", None, 0.0, True, fit.conclusive))
+
+
+def plain_verdict(flags: int, ulps: float) -> Verdict:
+    """On an answer that passes with these flags, and has nothing to explain."""
+    verdict = object.__new__(Verdict)  # a frozen class's constructor would be a tenth of a small call
+    vars(verdict).update(_plain_fields(flags), ulps=ulps)
+    return verdict
 
 
 def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
@@ -51,9 +65,9 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
     if fit.passed:
         if found := blemish(answer):
             return verdict(found.cause, fit.conclusive, place=found.place)
+        plain = plain_verdict(fit.flags, fit.ulps)
         named = singular_convention(answer)
-        cause = named.cause if named else Cause("", "", "")
-        return verdict(cause._replace(grade="exact" if fit.exact else "accurate"), fit.conclusive)
+        return verdict(named.cause._replace(grade=plain.grade), plain.conclusive) if named else plain
 
     diagnosis = Diagnosis(answer)
     excuse = diagnosis.excuse()

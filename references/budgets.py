@@ -193,6 +193,16 @@ def close(context: Context, fold: Primitive, total: Cell) -> Cell:
     return _close_product(context, total) if fold is MULTIPLY and context.limited else Cell(*total[:4])
 
 
+def close_products(context: Context, total: Cell, terms: Cell) -> Cell:
+    """Charge a sum of products that float64 BLAS formed, whose widths are so far only its factors'.
+
+    The value of `terms` is their number, and its radius what underflow may take from them.
+    """
+    radius = total.radius + total.mass * (terms.value * 2.0**-53) + terms.radius
+    error = total.error + context.settings.unit * (total.mass + total.error)
+    return _close_sum(context, total._replace(radius=radius, error=error, count=terms.value))
+
+
 def _close_product(context: Context, total: Cell) -> Cell:
     """Some order reaches the product of the factors above 1, and some that of the factors below."""
     settings, size = context.settings, abs(context.tier.head(total.value))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Ball, Reshape, Shape, Sum
-from conformance.references.cpu import products
+from conformance.references.cpu.products import Product
 from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
 from conformance.references.fusion import result_planes
@@ -63,6 +65,17 @@ def _buffer(device: Device, array: Array, planes: tuple[str, ...] = ("head",)) -
     return Buffer(array, planes, device.address(array))
 
 
+def _planes(buffer: Buffer) -> dict[str, Array]:
+    array = np.asarray(buffer.array)
+    return dict(zip(buffer.planes, array if len(buffer.planes) > 1 else [array], strict=True))
+
+
+def _view(array: Array, shape: Shape) -> Array | None:
+    with suppress(ValueError):
+        return array.reshape(shape, copy=False)
+    return None
+
+
 def _layout(buffer: Buffer) -> Layout:
     return Layout(buffer.array.dtype, buffer.array.strides, buffer.planes)
 
@@ -109,8 +122,14 @@ class CompiledEvaluation:
 
     def planes(self, root: Ball) -> dict[str, Array]:
         """The values, radii and budgets of a computed node."""
-        buffer = self._buffer(self._planner(root), root)
-        return dict(zip(buffer.planes, np.asarray(buffer.array), strict=True))
+        return _planes(self._buffer(self._planner(root), root))
+
+    def do(self, step: Callable[[], object]) -> None:
+        """All work on values goes through here or through `launch`, so that it can be recorded."""
+        step()
+
+    def launch(self, job: Job, settings: Array, addresses: Sequence[int]) -> None:
+        job.run(settings, addresses)
 
     def _buffer(self, plan: Planner, node: Ball) -> Buffer:
         if node not in self.buffers:
@@ -123,17 +142,23 @@ class CompiledEvaluation:
             return _buffer(device, self.plain[node])
         if isinstance(node, Reshape):
             array, planes, _ = self._buffer(plan, node.operands[0])
-            return _buffer(device, array.reshape((*array.shape[: len(planes) > 1], *node.shape)), planes)
+            shape = (*array.shape[: len(planes) > 1], *node.shape)
+            reshaped = _view(array, shape) if device.is_host else array.reshape(shape)
+            if reshaped is None:
+                reshaped = np.empty(shape)
+                self.do(partial(np.copyto, reshaped.reshape(array.shape), array))
+            return _buffer(device, reshaped, planes)
         targets = ((_FLOAT64, planes),)
-        if (
-            device.is_host
-            and "tail" not in planes
-            and isinstance(node, Sum)
-            and products.suits_blas(node, self.arithmetic)
-        ):
-            totals = _buffer(device, products.totals(node, self.plain, self.arithmetic), products.PLANES)
-            close = self.kernels.folding(node.primitive).close
-            return self._run(plan.reading(node), [totals], close, targets, self.settings)[0]
+        if device.is_host and "tail" not in planes and isinstance(node, Sum) and plan.factors(node):
+            product = Product(node, *(_planes(self._buffer(plan, each)) for each in plan.factors(node)))
+            self.do(product.run)
+            sources = [
+                _buffer(device, product.totals, product.planes),
+                _buffer(device, product.terms, ("head", "radius")),
+            ]
+            return self._run(
+                plan.reading(node), sources, self.kernels.close_products, targets, self.settings
+            )[0]
         stage = plan.storing(node)
         sources = [self._buffer(plan, source) for source in stage.sources]
         if self.kernels.fuses and device.is_host:
@@ -151,7 +176,7 @@ class CompiledEvaluation:
         job, allocations = stage.jobs[key]
         results = [allocation.make(self.device) for allocation in allocations]
         if job:
-            job.run(settings, [each.address for each in (*sources, *results)])
+            self.launch(job, settings, [each.address for each in (*sources, *results)])
         return results
 
     def _prepare(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from conformance.references import budgets, rounding
@@ -59,6 +59,14 @@ class Kernels:
                 self._kernel("close", (total,), cell, partial(budgets.close, self.context, fold)),
             )
         return self._foldings[fold]
+
+    @cached_property
+    def close_products(self) -> Kernel:
+        """For the totals of a matrix product, and the number of their terms."""
+        reads = (self.total_planes, ("head", "radius"))
+        return self._kernel(
+            "close_products", reads, self.planes, partial(budgets.close_products, self.context)
+        )
 
     def step(self, primitive: Primitive, free_if_exact: bool) -> Kernel:
         if (primitive, free_if_exact) not in self._made:

@@ -8,6 +8,7 @@ from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Apply, Ball, Scan, Sum, walk
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
+from conformance.references.formats import FLOAT32
 from conformance.references.plain import PlainArrays
 from conformance.references.primitives import DIVIDE, SQRT, STORED
 from conformance.references.questions import Evaluation, Question
@@ -15,7 +16,7 @@ from conformance.references.regions import work
 from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FINITE_TIER, FLOAT64_TIER, HASTY_TIER, Tier
 
 _MOST_UNFUSED = 2**22
-_WORTH_FUSING = 2**21  # elements, from which a graph earns kernels of its own
+_WORTH_FUSING = 2**19  # elements, from which a graph earns kernels of its own
 
 
 class Rung(NamedTuple):
@@ -54,9 +55,17 @@ def has_sums(root: Ball) -> bool:
     return not _traits(root).kinds.isdisjoint((Sum, Scan))
 
 
+def largest(root: Ball) -> int:
+    return _traits(root).largest
+
+
+def is_narrow(arithmetic: Arithmetic) -> bool:
+    return arithmetic.steps is not None and arithmetic.steps.precision <= FLOAT32.precision
+
+
 def is_bulk(root: Ball, arithmetic: Arithmetic) -> bool:
     """Arithmetics with limits serve diagnosis, which asks each of them too seldom to compile for."""
-    return _traits(root).largest >= _WORTH_FUSING and not (arithmetic.limited or arithmetic.truncates)
+    return largest(root) >= _WORTH_FUSING and not (arithmetic.limited or arithmetic.truncates)
 
 
 def needs_fusing(root: Ball) -> bool:

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
+
 from conformance.references.ball import Ball, Constant, Ordering, Reshape, View
+from conformance.references.cpu import sorting
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
 from conformance.references.formats import Array
@@ -27,6 +32,14 @@ class PlainArrays(dict[Ball, Array]):
     def __init__(self, inputs: dict[Ball, Array], device: Device = HOST) -> None:
         super().__init__((node, device.put(array)) for node, array in inputs.items())
         self.device = device
+
+    def renewal(self, node: Ball) -> Callable[[], object]:
+        """What brings a node that is a copy up to date with its operand, on the host."""
+        array, operand = self[node], self[node.operands[0]]
+        if isinstance(node, Ordering):
+            return sorting.sorter(operand, node.axis, node.gives, array)
+        assert isinstance(node, View | Reshape)
+        return lambda: np.copyto(array, rearranged(node, operand))
 
     def __missing__(self, node: Ball) -> Array:
         match node:

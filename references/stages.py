@@ -19,6 +19,8 @@ Placement = tuple[int | None, ...]
 
 # Up to this size a pass costs less to run than to start, so broadcast steps are simply repeated.
 SMALL_PASS = 2048
+_LARGE_PRODUCT = 2**14  # terms; and BLAS gains only if it can use each element several times
+_REUSE = 4
 
 
 class Load(NamedTuple):
@@ -99,6 +101,22 @@ class Planner:
         """An elementwise pass that ends on a node, for a verdict to follow."""
         return self._stage(node, stores=False)
 
+    def factors(self, node: Ball) -> tuple[Ball, ...]:
+        """The two matrices, if the node is a product that is large enough for BLAS."""
+        if self.limited or not isinstance(node, Sum) or node.primitive is not primitives.ADD:
+            return ()
+        (terms,) = node.operands
+        suits = (
+            isinstance(terms, Apply)
+            and terms.primitive is primitives.MULTIPLY
+            and terms.size >= _LARGE_PRODUCT
+            and terms not in self.before_jumps
+            and all(each.size * _REUSE <= terms.size for each in terms.operands)
+            and all(each.shape[axis] > 1 for each in terms.operands for axis in node.along)
+            and not any(is_rounded_on_load(each, False) for each in terms.operands)
+        )
+        return terms.operands if suits else ()
+
     @cached_property
     def stored_elements(self) -> int:
         """How many computed elements must be held in memory between passes."""
@@ -108,7 +126,11 @@ class Planner:
             node = pending.pop()
             if node not in stored and exact_dtype(node) is None:
                 stored.add(node)
-                pending += node.operands if isinstance(node, Reshape) else self.storing(node).sources
+                pending += (
+                    node.operands
+                    if isinstance(node, Reshape)
+                    else self.factors(node) or self.storing(node).sources
+                )
         return sum(node.size for node in stored)
 
     def _stage(self, node: Ball, *, stores: bool) -> Stage:

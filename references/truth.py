@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +19,15 @@ from conformance.references.blocks import (
 )
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
-from conformance.references.formats import FLOAT32, FLOAT64, Array, DType
-from conformance.references.ladder import Rung, has_sums, is_bulk, ladder, needs_fusing
+from conformance.references.formats import FLOAT64, Array, DType
+from conformance.references.ladder import Rung, has_sums, is_bulk, is_narrow, ladder, needs_fusing
 from conformance.references.plain import PlainArrays, device_of
 from conformance.references.questions import Answer, Evaluation, Question
 from conformance.references.regions import region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
 
 _NEAR = 16
-_SUBNORMAL = np.float64(5e-324)
+_SUBNORMAL = math.ulp(0.0)
 
 
 class Undecided(ArithmeticError):
@@ -78,8 +79,8 @@ def is_settled(union: int) -> bool:
     )
 
 
-def _is_narrow(arithmetic: Arithmetic) -> bool:
-    return arithmetic.steps is not None and arithmetic.steps.precision <= FLOAT32.precision
+def flushes_subnormals() -> bool:
+    return _SUBNORMAL + _SUBNORMAL == 0
 
 
 class Truth:
@@ -106,14 +107,14 @@ class Truth:
 
     def compare(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Comparison:
         values, flags = self._ask(
-            root, Question("compare", got.dtype, arithmetic), got, _is_narrow(arithmetic)
+            root, Question("compare", got.dtype, arithmetic), got, is_narrow(arithmetic)
         )
         return Comparison(values, flags, _union(flags))
 
     def glance(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Answer:
         """Like `compare`, but at the lowest precision only."""
         return self._ask(
-            root, Question("compare", got.dtype, arithmetic), got, _is_narrow(arithmetic), climbs=False
+            root, Question("compare", got.dtype, arithmetic), got, is_narrow(arithmetic), climbs=False
         )
 
     def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
@@ -145,12 +146,12 @@ class Truth:
         truth = Truth(
             truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False), self.device
         )
-        return truth._ask(cut, question, near, _is_narrow(question.arithmetic))
+        return truth._ask(cut, question, near, is_narrow(question.arithmetic))
 
     def _ask(
         self, root: Ball, question: Question, got: Array | None, narrow: bool, climbs: bool = True
     ) -> Answer:
-        if _SUBNORMAL + _SUBNORMAL == 0:
+        if flushes_subnormals():
             raise Undecided(
                 "This thread flushes subnormal numbers to zero, so the reference would be wrong. "
                 "Turn that off first, for example with torch.set_flush_denormal(False)."

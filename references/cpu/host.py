@@ -2,11 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
+
 import numpy as np
+from numba import njit
 
 from conformance.references.ball import Shape
 from conformance.references.cpu import jobs, sorting
 from conformance.references.formats import Array, DType
+
+_DATA = object.__basicsize__  # where NumPy's C API reads an array's address: right after the object's header
+
+
+@njit(cache=True)
+def summary(ulps: Array, flags: Array) -> tuple[float, int]:
+    """The largest of some float32s that are not negative, and so order as their bits do; and the union."""
+    bits, union = np.int32(0), np.uint8(0)
+    words = ulps.view(np.int32)
+    for at in range(len(words)):
+        bits = max(bits, words[at])
+    for at in range(len(flags)):
+        union = np.uint8(union | flags[at])
+    return float(np.int32(bits).view(np.float32)), int(union)
 
 
 class Host:
@@ -21,7 +38,8 @@ class Host:
         return np.asarray(array)
 
     def address(self, array: Array) -> int:
-        return array.ctypes.data
+        assert isinstance(array, np.ndarray)
+        return ctypes.c_size_t.from_address(id(array) + _DATA).value  # quicker than `array.ctypes`
 
     def broadcast(self, array: Array, shape: Shape) -> Array:
         return np.broadcast_to(array, shape)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -35,10 +36,15 @@ class Job:
     size: int
 
     def run(self, settings: Array, buffers: Sequence[int]) -> None:
+        self.bound(settings, buffers)()
+
+    def bound(self, settings: Array, buffers: Sequence[int]) -> Callable[[], None]:
         addresses = np.array([settings.ctypes.data, *buffers], np.int64)
         if self.size < _THREADED:
-            code.sweep(self.words, addresses, 0, self.tiles, 0, 1, 0)
-            return
+            return partial(code.sweep, self.words, addresses, 0, self.tiles, 0, 1, 0)
+        return partial(self._share_out, addresses)
+
+    def _share_out(self, addresses: Array) -> None:
         totals = np.zeros(self.tiles * self.parts * code.REGISTER if self.parts > 1 else 0)
         pieces = 1 if self.parts > 1 else min(self.tiles, 8 * thread_count())
         tasks = [

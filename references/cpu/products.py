@@ -1,4 +1,4 @@
-"""Large matrix products of exact operands, through float64 BLAS with its worst error in the radius."""
+"""Large matrix products through BLAS, with its worst error in the radius."""
 
 from __future__ import annotations
 
@@ -6,69 +6,77 @@ import math
 
 import numpy as np
 
-from conformance.references import primitives
-from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Apply, Ball, Sum
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Array
-from conformance.references.plain import PlainArrays
-from conformance.references.regions import exact_dtype
+from conformance.references.ball import Sum
+from conformance.references.formats import FLOAT32, FORMATS, Array
+from conformance.references.tiers import TINY
 
-PLANES = ("head", "radius", "error", "mass", "count")
+Factor = dict[str, Array]  # its planes; those left out are zero
 
-_WORTHWHILE = 2**16  # products; and BLAS gains only if it can use each element several times
-_REUSE = 4
-_CHUNK = 2**21  # elements of an operand that are widened at a time
+_CHUNK = 2**21  # elements of a factor that are widened at a time
+# A float32 sum of this many sizes errs by 2**-12 at most, which the margin on every bound covers.
+_FLOAT32_TERMS = range(128, 2**12 + 1)
+_FLOAT32_MASS = 2.0**-90  # from here up, what underflow takes does not count
 
 
-def _is_narrow(node: Ball) -> bool:
-    """So that every product is exact in float64, and no sum leaves its range."""
-    dtype = exact_dtype(node)
-    return dtype is not None and dtype in FORMATS and FORMATS[dtype].precision <= FLOAT32.precision
+def _is_narrow(factor: Factor) -> bool:
+    """So that every product is exact in float64."""
+    own = FORMATS.get(factor["head"].dtype)
+    return own is not None and own.precision <= FLOAT32.precision
 
 
-def suits_blas(node: Sum, arithmetic: Arithmetic) -> bool:
-    (terms,) = node.operands
-    return (
-        node.primitive is primitives.ADD
-        and isinstance(terms, Apply)
-        and terms.primitive is primitives.MULTIPLY
-        and not arithmetic.limited
-        and terms.size >= _WORTHWHILE
-        and all(_is_narrow(factor) and factor.size * _REUSE <= terms.size for factor in terms.operands)
-        and all(factor.shape[axis] > 1 for factor in terms.operands for axis in node.along)
-    )
+class Product:
+    """`run` fills `totals` from the factors as they then stand. `Kernels.close_products` finishes them."""
 
+    def __init__(self, node: Sum, a: Factor, b: Factor) -> None:
+        kept, along = [axis for axis in range(node.ndim) if axis not in node.along], list(node.along)
+        rows = [axis for axis in kept if b["head"].shape[axis] == 1]
+        columns = [axis for axis in kept if a["head"].shape[axis] == 1 and axis not in rows]
+        batch = [axis for axis in kept if axis not in rows + columns]
+        self.a = {plane: x.transpose(*batch, *rows, *along, *columns) for plane, x in a.items()}
+        self.b = {plane: x.transpose(*batch, *along, *columns, *rows) for plane, x in b.items()}
+        shape = node.operands[0].shape
+        many, m, count, n = (
+            math.prod(shape[axis] for axis in axes) for axes in (batch, rows, along, columns)
+        )
+        self.shapes = (many, m, count), (many, count, n)
+        self.step = min(max(_CHUNK // (many * max(m, n)), _FLOAT32_TERMS.start), count)
+        self.is_narrow = _is_narrow(a) and _is_narrow(b)
 
-def totals(node: Sum, plain: PlainArrays, arithmetic: Arithmetic) -> Array:
-    """The running totals of the sum, as `PLANES`."""
-    a, b = (plain[factor] for factor in node.operands[0].operands)
-    kept = [axis for axis in range(node.ndim) if axis not in node.along]
-    rows = [axis for axis in kept if b.shape[axis] == 1]
-    columns = [axis for axis in kept if a.shape[axis] == 1 and axis not in rows]
-    batch = [axis for axis in kept if axis not in rows + columns]
+        self.planes = ("head", "mass", *(plane for plane in ("radius", "error") if plane in a | b))
+        self.stack = np.empty((len(self.planes), many, m, n))
+        order = [*batch, *rows, *columns, *along]
+        totals = self.stack.reshape(len(self.planes), *(node.shape[axis] for axis in order))
+        self.totals = totals.transpose(0, *(1 + order.index(axis) for axis in range(node.ndim)))
+        # The number of terms, and what underflow may take from them.
+        terms = np.array([count, 0.0 if self.is_narrow else count * TINY]).reshape(2, *[1] * node.ndim)
+        self.terms = np.broadcast_to(terms, (2, *node.shape))
 
-    def stacked(x: Array, *groups: list[int]) -> Array:
-        order = [axis for group in groups for axis in group]
-        moved = x.transpose([*order, *(axis for axis in range(x.ndim) if axis not in order)])
-        return moved.reshape([math.prod(x.shape[axis] for axis in group) for group in groups])
-
-    left, right = stacked(a, batch, rows, list(node.along)), stacked(b, batch, list(node.along), columns)
-    count = left.shape[2]
-    planes = np.zeros((len(PLANES), *left.shape[:2], right.shape[2]))
-    head, radius, error, mass, counts = planes
-    step = max(_CHUNK * count // max(left.size, right.size), 1)
-    with np.errstate(all="ignore"):
-        for start in range(0, count, step):
-            x, y = (
-                left[:, :, start : start + step].astype(np.float64),
-                right[:, start : start + step].astype(np.float64),
+    @np.errstate(all="ignore")  # whatever is not finite makes the radius unknown, and goes to the next tier
+    def run(self) -> None:
+        a = {plane: x.reshape(self.shapes[0]) for plane, x in self.a.items()}
+        b = {plane: x.reshape(self.shapes[1]) for plane, x in self.b.items()}
+        for start in range(0, self.shapes[0][2], self.step):
+            chunk = slice(start, start + self.step)
+            part = np.empty_like(self.stack) if start else self.stack
+            self._multiply(
+                {p: x[:, :, chunk] for p, x in a.items()}, {p: x[:, chunk] for p, x in b.items()}, part
             )
-            head += x @ y
-            mass += np.abs(x, out=x) @ np.abs(y, out=y)
-        # An infinite or NaN operand makes the radius unknown, which hands the element to the next tier.
-        np.multiply(mass, count * FLOAT64.unit, out=radius)
-        np.multiply(mass, arithmetic.steps.unit if arithmetic.steps else 0.0, out=error)
-    counts.fill(count)
-    order = [*batch, *rows, *columns, *node.along]
-    planes = planes.reshape(len(PLANES), *(node.shape[axis] for axis in order))
-    return planes.transpose(0, *(1 + order.index(axis) for axis in range(node.ndim)))
+            if start:
+                self.stack += part
+
+    def _multiply(self, a: Factor, b: Factor, out: Array) -> None:
+        np.matmul(a["head"].astype(np.float64, copy=False), b["head"].astype(np.float64, copy=False), out[0])
+        if self.is_narrow and self.step in _FLOAT32_TERMS:
+            mass = np.abs(a["head"], dtype=np.float32) @ np.abs(b["head"], dtype=np.float32)
+            if mass.min() > _FLOAT32_MASS and mass.max() < np.inf:
+                out[1] = mass
+                return
+        x, y = np.abs(a["head"], dtype=np.float64), np.abs(b["head"], dtype=np.float64)
+        np.matmul(x, y, out[1])
+        for plane, widths in zip(self.planes[2:], out[2:], strict=True):
+            if plane not in a:
+                np.matmul(x, b[plane], widths)
+                continue
+            np.matmul(a[plane], y + b[plane] if plane in b else y, widths)
+            if plane in b:
+                widths += x @ b[plane]

@@ -118,3 +118,7 @@ def order(x: Array, axis: int, gives: str) -> Array:
         if gives == "ranks":
             _on_rows(_rank_rows, values, moved, values, result)
     return np.moveaxis(result, -1, axis)
+
+
+def sorter(x: Array, axis: int, gives: str, out: Array) -> Callable[[], object]:
+    return lambda: np.copyto(out, order(x, axis, gives))
