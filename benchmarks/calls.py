@@ -90,7 +90,7 @@ def _own(name: str, shape: tuple[int, ...]) -> dict[str, Any]:
         case "slice":
             return {"rel_start": 0.25}
         case "crop":
-            return {"size": (shape[-2] * 3 // 4, length * 3 // 4)}
+            return {"shape": (shape[-2] * 3 // 4, length * 3 // 4), "axis": (2, 3)}
         case "resize_nearest" | "resize_linear":
             return {"size": (shape[-2] * 3 // 4, length * 5 // 4)}
         case "avg_pool2d":
@@ -116,5 +116,4 @@ def typical(operator: Operator, *, large: bool) -> dict[str, Any]:
     inputs = {
         each: arguments.pop(each) if each in arguments else _filled(name, shape) for each in operator.inputs
     }
-    has_axis = "axis" in operator.parameters and name != "crop"
-    return inputs | ({"axis": len(shape) - 1} if has_axis else {}) | arguments
+    return inputs | ({"axis": len(shape) - 1} if "axis" in operator.parameters else {}) | arguments

@@ -70,8 +70,9 @@ def _lay_out(tile: Array, strides: Array, offsets: Array, every: int) -> tuple[i
 
 @njit(cache=True, inline="always")
 def _merge(kernel: int, count: int, width: int, total: int, other: int, pair: Array) -> None:
+    """`pair` has room for the places of the two operands, and then holds the address of the settings."""
     pair[0], pair[1] = total // 8, other // 8
-    call(kernel, (count, width, 0, 0, np.int64(pair.ctypes.data), 0, 0))
+    call(kernel, (count, width, 0, 0, np.int64(pair.ctypes.data), pair[2], 0))
 
 
 @njit(cache=True, inline="always")
@@ -129,7 +130,7 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
     for line in range(instructions):
         loaded[line] = -1
 
-    total, words, pair = base + 8 * job[TOTAL], np.int64(job.ctypes.data), np.empty(2, np.int64)
+    total, words, pair = base + 8 * job[TOTAL], np.int64(job.ctypes.data), np.full(3, buffers[0])
     first_step, last_step = (steps * part // parts, steps * (part + 1) // parts) if part >= 0 else (0, 0)
     for kept in range(first, last):
         _position(kept, extents, tile, along, rank, origin)
