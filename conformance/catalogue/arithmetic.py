@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from conformance import causes
 from conformance.catalogue import common, operands
 from conformance.catalogue.common import floats
+from conformance.catalogue.elementary import ROUNDED_EXPONENT
+from conformance.catalogue.extremes import NAN_SKIPPED
 from conformance.catalogue.operands import differentiated_like, gives_floats, gives_integers, instead, line
+from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
 from conformance.references.formats import Array
@@ -157,9 +161,22 @@ _REST_AFTER_PRODUCT = Cause(
 )
 _SIGNS: Arguments = {"x": floats(-7, 7, 7), "y": floats(3, -3, 3)}
 
+
+def _may_flush(arguments: Arguments) -> bool:
+    """float16 is worked on in float32, where its subnormals are normal."""
+    return gives_floats(arguments) and operands.result_dtype(arguments) != np.float16
+
+
 FLOOR_DIVIDE = _binary(
     arithmetic.floor_divide,
     _formula(_TOWARD_ZERO, arithmetic.truncated_quotient, _always),
+    _formula(
+        causes.FLUSH,
+        partial(
+            arithmetic.with_rest_flushed, own=arithmetic.floor_divide, other=arithmetic.truncated_quotient
+        ),
+        _may_flush,
+    ),
     _formula(
         Cause(
             "quotient-after-remainder",
@@ -186,6 +203,11 @@ FLOOR_DIVIDE = _binary(
 REMAINDER = _binary(
     arithmetic.remainder,
     _formula(_TOWARD_ZERO, arithmetic.fmod, _always),
+    _formula(
+        causes.FLUSH,
+        partial(arithmetic.with_rest_flushed, own=arithmetic.remainder, other=arithmetic.fmod),
+        _may_flush,
+    ),
     _formula(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), vague=True),
     second="divisor",
     recipes=_QUOTIENTS,
@@ -226,8 +248,8 @@ _AS_ROOT = Cause(
 POWER = _binary(
     arithmetic.power,
     # Two variants, since a library may have either shortcut without the other.
-    _formula(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == 0.5)),
-    _formula(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == -0.5)),
+    _formula(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == 0.5), shows_as_nan=True),
+    _formula(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == -0.5), shows_as_nan=True),
     _formula(
         Cause(
             "power-by-squaring",
@@ -238,14 +260,16 @@ POWER = _binary(
         arithmetic.power_by_squaring,
         _exponent_is(lambda y: isinstance(y, int) and abs(y) > 1),
     ),
-    _formula(
+    _formula(ROUNDED_EXPONENT, arithmetic.power_through_log),
+    differentiated_like(
         Cause(
-            "power-through-logarithm",
+            "exponent-less-one-rounds",
             "lossy",
-            "The power is exp(y * log(x)) with no extra digits, so the error grows with y * log(x).",
-            "Compute in a wider dtype.",
+            "The slope is y * x ** (y - 1), and y - 1 rounds, which can change its parity.",
+            "Use y * x ** y / x where x is not zero.",
         ),
-        arithmetic.power_through_log,
+        arithmetic.power_with_rounded_slope,
+        lambda arguments: hasattr(arguments["x"], "dtype") and hasattr(arguments["y"], "dtype"),
     ),
     _formula(
         Cause(
@@ -266,13 +290,13 @@ HYPOT = _binary(
     arithmetic.hypot,
     _formula(
         Cause(
-            "squares-leave-range",
+            "squares-overflow",
             "wrong",
-            "The result is sqrt(x² + y²), whose squares overflow or underflow where hypot exists not to.",
+            "The result is sqrt(x² + y²), whose squares overflow although the result does not.",
             "Divide by the larger operand first.",
         ),
         arithmetic.root_of_squares,
-        vague=True,
+        shows_as_nan=True,
     ),
     always_float=True,
     integers=("int32",),
@@ -283,37 +307,31 @@ LOGADDEXP = _binary(
         Cause(
             "log-of-exponentials",
             "wrong",
-            "The result is log(exp(x) + exp(y)), which overflows, and loses a small term beside 1.",
+            "The result is log(exp(x) + exp(y)), whose exponentials overflow or underflow.",
             "Use max(x, y) + log1p(exp(-|x - y|)).",
         ),
         arithmetic.log_of_exponentials,
-        vague=True,
+        shows_as_nan=True,
     ),
+    differentiated_like(GRADIENT_FROM_OUTPUT, arithmetic.logaddexp_with_slopes_from_output),
     always_float=True,
     integers=("int32",),
 )
 
-_NAN_IGNORED = Cause(
-    "nan-ignored",
-    "convention",
-    "Beside NaN the other operand is returned, as by fmax and fmin.",
-    "Check for NaN before the call.",
-)
-
 MAXIMUM = _binary(
     arithmetic.maximum,
-    _formula(_NAN_IGNORED, arithmetic.ignoring_nan(arithmetic.maximum)),
+    _formula(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.maximum)),
     questions=(
         Question(
             "non-finite input",
             "What is the larger of NaN and 1?",
             {"x": floats(np.nan, 1, 2), "y": floats(1, np.nan, 3)},
             "NaN",
-            {_NAN_IGNORED: "1"},
+            {NAN_SKIPPED: "1"},
         ),
     ),
 )
-MINIMUM = _binary(arithmetic.minimum, _formula(_NAN_IGNORED, arithmetic.ignoring_nan(arithmetic.minimum)))
+MINIMUM = _binary(arithmetic.minimum, _formula(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.minimum)))
 
 
 def _interpolations(draw: Draw) -> Signature:
@@ -406,7 +424,7 @@ CLIP = Operator(
             lambda x, min, max: arithmetic.maximum(arithmetic.minimum(x, max), min),
             lambda arguments: arguments.get("min") is not None and arguments.get("max") is not None,
         ),
-        _formula(_NAN_IGNORED, partial(arithmetic.clip, _pick=arithmetic.ignoring_nan)),
+        _formula(NAN_SKIPPED, partial(arithmetic.clip, _pick=arithmetic.ignoring_nan)),
     ),
     questions=(
         Question(

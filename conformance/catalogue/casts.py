@@ -352,12 +352,15 @@ LDEXP = Operator(
     dtype=common.float_dtype,
     variants=(
         Variant(
-            _FACTOR_LEAVES_RANGE, rewrite=instead(lambda x, y: casts.times_power(x, y, casts.format_of(x)))
+            _FACTOR_LEAVES_RANGE,
+            shows_as_nan=True,
+            rewrite=instead(lambda x, y: casts.times_power(x, y, casts.format_of(x))),
         ),
         Variant(
             _FACTOR_LEAVES_RANGE,
             when=lambda arguments: common.first_dtype(arguments).itemsize != 4,
             rewrite=instead(partial(casts.times_power, stored=FLOAT32)),
+            shows_as_nan=True,
         ),
         differentiated_like(
             Cause(

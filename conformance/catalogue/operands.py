@@ -49,7 +49,7 @@ def extreme_pairs(source: Source, count: int) -> Array:
 def subnormal_pairs(source: Source, count: int) -> Array:
     """No quotient of these overflows, which would be another cause."""
     least, normal = source.format.smallest, source.format.smallest_normal
-    values = [0, least, -3 * least, normal - least, -normal, 1.5 * normal, -20 * normal]
+    values = [-least, least, -3 * least, normal - least, -normal, 1.5 * normal, -20 * normal]
     return _every_pair(source, count, np.array(values))
 
 

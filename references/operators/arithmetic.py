@@ -11,12 +11,15 @@ from conformance.references.ball import (
     Operand,
     apply,
     as_ball,
+    choose,
     constant,
     differentiated_as,
+    held,
     is_nan,
     loosen,
     refuse_if,
     rsqrt,
+    settled,
     sqrt,
     square,
     to_integer,
@@ -26,8 +29,8 @@ from conformance.references.ball import (
 )
 from conformance.references.ball import maximum as larger
 from conformance.references.ball import minimum as smaller
-from conformance.references.formats import FORMATS, promote
-from conformance.references.operators.casts import floor, format_of
+from conformance.references.formats import FORMATS, Format, promote
+from conformance.references.operators.casts import floor, format_of, rounded_to
 from conformance.references.regions import exact_dtype
 
 Binary = Callable[[Operand, Operand], Ball]
@@ -182,6 +185,12 @@ def quotient_after_remainder(x: Operand, y: Operand) -> Ball:
     return where(as_ball(y).equals(0), divide(x, y), whole)
 
 
+def with_rest_flushed(x: Operand, y: Operand, own: Binary, other: Binary) -> Ball:
+    """A subnormal fmod counts as zero, so its sign is never corrected."""
+    rest = settled(apply(digits.FMOD, _exactly(x), _exactly(y)))
+    return where(abs(rest) < constant(format_of(x, y).smallest_normal), other(x, y), own(x, y))
+
+
 def rest_after_product(whole: Callable[[Ball], Ball]) -> Binary:
     return lambda x, y: subtract(x, whole(divide(x, y)) * as_ball(y))
 
@@ -208,18 +217,35 @@ def power_by_squaring(x: Ball, y: int) -> Ball:
 
 
 def power_through_log(x: Operand, y: Operand) -> Ball:
-    """The rounding of y log x is multiplied by its size."""
-    result = power(x, y)
-    reach = functions.log(abs(as_ball(x))) * as_ball(y)
-    return where(abs(reach) < _INF, loosen(result, 9 * reach * result), result)  # 4 ulp, and the product
+    exponent = as_ball(y) * functions.log(as_ball(x))
+    return choose(abs(settled(exponent)) < _INF, functions.exp(exponent), power(x, y))
+
+
+def power_with_rounded_slope(x: Ball, y: Ball) -> Ball:
+    lowered = with_slopes(rounded_to(y - 1, format_of(x, y)))
+    slope = where(y.equals(0), 0, y * power(x, lowered))
+    is_changed = where(x < 0, abs(lowered - settled(y - 1)) > 0, 0)
+    return choose(is_changed, with_slopes(power(held(x), y), (x, slope)), power(x, y))
+
+
+def _in_range(size: Ball, stored: Format) -> Ball:
+    return where(size > constant(stored.largest), _INF, where(size * 2 < constant(stored.smallest), 0, size))
 
 
 def root_of_squares(x: Operand, y: Operand) -> Ball:
-    return sqrt(square(x) + square(y))
+    root = sqrt(_in_range(square(x) + square(y), format_of(x, y)))
+    return differentiated_as(root, hypot(x, y))
 
 
 def log_of_exponentials(x: Operand, y: Operand) -> Ball:
-    return functions.log(functions.exp(as_ball(x)) + functions.exp(as_ball(y)))
+    total = _in_range(functions.exp(as_ball(x)) + functions.exp(as_ball(y)), format_of(x, y))
+    return differentiated_as(functions.log(total), logaddexp(x, y))
+
+
+def logaddexp_with_slopes_from_output(x: Operand, y: Operand) -> Ball:
+    result = logaddexp(x, y)
+    slopes = ((each, functions.exp(subtract(each, result))) for each in (x, y))
+    return with_slopes(result, *slopes)
 
 
 def lerp_from_start(x: Operand, y: Operand, weight: Operand) -> Ball:
@@ -240,10 +266,7 @@ def divide_with_inverse_square(x: Operand, y: Ball) -> Ball:
     """The slope by y is -x * y**-2, and that power has to stay in the range of y's format."""
     stored = format_of(y)
 
-    def in_range(value: Ball) -> Ball:
-        return where(value > stored.largest, _INF, where(value * 2 < stored.smallest, 0, value))
-
     def shares(g: Ball) -> Sequence[Ball]:
-        return -(g * x) * in_range(1 / in_range(square(y))), g / y
+        return -(g * x) * _in_range(1 / _in_range(square(y), stored), stored), g / y
 
     return with_gradient(divide(x, y), (y, as_ball(x)), shares)

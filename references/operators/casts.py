@@ -8,7 +8,7 @@ from operator import truediv
 
 import numpy as np
 
-from conformance.references import digits
+from conformance.references import digits, functions
 from conformance.references.ball import (
     Ball,
     Operand,
@@ -31,10 +31,10 @@ from conformance.references.regions import exact_dtype
 _INF, _NAN = constant(math.inf), constant(math.nan)
 
 
-def format_of(*arrays: Ball) -> Format:
-    """The float format that plain arrays promote to."""
-    dtypes = (dtype for each in arrays if (dtype := exact_dtype(each)) is not None)
-    return FORMATS.get(promote(*dtypes), FLOAT64)
+def format_of(*operands: Operand) -> Format:
+    """The float format that the plain arrays among them promote to."""
+    dtypes = [dtype for x in operands if isinstance(x, Ball) and (dtype := exact_dtype(x)) is not None]
+    return FORMATS.get(promote(*dtypes), FLOAT64) if dtypes else FLOAT64
 
 
 def rint(x: Ball, *, _ties: str = "even") -> Ball:
@@ -167,8 +167,7 @@ def ldexp_through_frexp(x: Ball, y: Ball | int, *, passes_edges: bool) -> Ball:
     exponent = apply(digits.EXPONENT, x) - 1
 
     def times_exp2(g: Ball, n: Ball) -> Ball:
-        product = g * apply(digits.SATURATING_SCALE, 1, settled(n))
-        return loosen(product, (8 + 2 * abs(n)) * product)  # 4 ulp, and two roundings in n log 2
+        return g * functions.exp(settled(n) * functions.ln2())
 
     def shares(g: Ball) -> list[Ball]:
         share = times_exp2(times_exp2(g, exponent + _shift(y)), -exponent)
