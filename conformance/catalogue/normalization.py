@@ -1,5 +1,6 @@
 """`normalize`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,9 +12,16 @@ from conformance.catalogue.common import floats, has_eps
 from conformance.catalogue.statistics import reduced_axes, reduced_count
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
+from conformance.recipes import Source, recipe
 from conformance.references.formats import DTYPES, FORMATS, Array, DType, promote
 from conformance.references.operators import normalization
 from conformance.signatures import ABSENT, Draw, Operand, Signature
+
+
+@recipe(0.25, "", extreme=True)
+def vast_constant(source: Source, count: int) -> Array:
+    """Its square overflows, although neither its sum nor its spread does."""
+    return np.full(count, math.sqrt(source.largest) * source.pick(2.0, 5.3, -40.0))
 
 
 def normalizations(draw: Draw) -> Signature:
@@ -76,6 +84,20 @@ def _eps_placed(name: str, divisor: str, gain: normalization.Gain) -> Variant:
     return Variant(cause, {"_gain": gain}, has_eps)
 
 
+def eps_underflows(default: float) -> Variant:
+    def is_lost(arguments: Arguments) -> bool:
+        stored = FORMATS.get(common.first_dtype(arguments))
+        return bool(stored and 0 < arguments.get("eps", default) <= stored.smallest / 2)
+
+    cause = Cause(
+        "eps-underflows",
+        "wrong",
+        "eps is converted to the array's dtype, where it is zero. So a zero vector gives 0/0 = NaN.",
+        "Pass an eps that the dtype holds, or convert to float32 first.",
+    )
+    return Variant(cause, {"eps": 0}, is_lost, shows_as_nan=True)
+
+
 EPS_PLACES = {
     divisor: _eps_placed(name, divisor, gain)
     for name, divisor, gain in (
@@ -101,6 +123,27 @@ UNGUARDED = Variant(
     combines=True,
     singular=True,
     shows_as_nan=True,
+)
+FOLDED_SHIFT = Variant(
+    Cause(
+        "folded-shift",
+        "lossy",
+        "The result is computed as x * k + (shift - mean * k), which cancels when the mean is large.",
+        "Subtract the mean before scaling.",
+    ),
+    {"_affine": normalization.folded},
+)
+ESTIMATED_RSQRT = Variant(
+    Cause(
+        "estimated-rsqrt",
+        "wrong",
+        "The reciprocal square root is only good to about 12 bits, like an unrefined hardware estimate.",
+        "Refine it with one Newton step.",
+    ),
+    {"_gain": normalization.estimated_rsqrt},
+    when=lambda arguments: common.first_dtype(arguments) == np.float32,
+    pervasive=True,
+    vague=True,
 )
 VARIANTS = (
     *common.DDOF_VARIANTS,
@@ -130,27 +173,8 @@ VARIANTS = (
         {"batch": False},
         when=lambda arguments: arguments.get("batch"),
     ),
-    Variant(
-        Cause(
-            "folded-shift",
-            "lossy",
-            "The result is computed as x * k + (shift - mean * k), which cancels when the mean is large.",
-            "Subtract the mean before scaling.",
-        ),
-        {"_affine": normalization.folded},
-    ),
-    Variant(
-        Cause(
-            "estimated-rsqrt",
-            "wrong",
-            "The reciprocal square root is only good to about 12 bits, like an unrefined hardware estimate.",
-            "Refine it with one Newton step.",
-        ),
-        {"_gain": normalization.estimated_rsqrt},
-        when=lambda arguments: common.first_dtype(arguments) == np.float32,
-        pervasive=True,
-        vague=True,
-    ),
+    FOLDED_SHIFT,
+    ESTIMATED_RSQRT,
 )
 
 
@@ -165,6 +189,15 @@ def _shift_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
     return Bounds(*(np.where(constant, float(shift), end) for end in (-np.inf, np.inf)))
 
 
+CONSTANT_NOT_ZEROED = Invariant(
+    Cause(
+        "constant-not-zeroed",
+        "lossy",
+        "Constant input does not normalise to zero: the rounding error of its mean is scaled up.",
+        "Pass a larger eps, or subtract the first element before reducing.",
+    ),
+    _shift_for_constants,
+)
 _SMALL = floats(0.001, 0.002, 0.006)
 
 NORMALIZE = Operator(
@@ -173,17 +206,7 @@ NORMALIZE = Operator(
     ("uint8", "int32"),
     normalized_dtype,
     variants=VARIANTS,
-    invariants=(
-        Invariant(
-            Cause(
-                "constant-not-zeroed",
-                "lossy",
-                "Constant input does not normalise to zero: the rounding error of its mean is scaled up.",
-                "Pass a larger eps, or subtract the first element before reducing.",
-            ),
-            _shift_for_constants,
-        ),
-    ),
+    invariants=(CONSTANT_NOT_ZEROED,),
     questions=(
         Question(
             "ddof",
@@ -223,6 +246,7 @@ NORMALIZE = Operator(
     ),
     tensors=("mean", "stddev"),
     scalars=("mean", "stddev"),
+    recipes=("vast_constant",),
     ragged=True,
     rounds_to_integers=True,
 )

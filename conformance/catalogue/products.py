@@ -7,6 +7,7 @@ import numpy as np
 
 from conformance.catalogue import common
 from conformance.catalogue.common import floats, has_eps
+from conformance.catalogue.normalization import eps_underflows
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Differentiate, Invariant, Operator, Question, Variant
 from conformance.graphs import reverse_pass
@@ -39,6 +40,17 @@ def matrices(draw: Draw) -> Signature:
     batch = draw.choice((), (), (2,), (2, 3)) if draw.size in ("tiny", "medium") else ()
     x = draw.choice((*batch, rows, inner), (*batch, rows, inner), (inner,))
     y = draw.choice((*draw.thinned(batch), inner, columns), (inner, columns), (inner,))
+    return draw.signature({"x": draw.operand(x), "y": draw.operand(y, "partner")})
+
+
+def factors(draw: Draw) -> Signature:
+    """Mostly two vectors, which is all that some libraries' dot takes."""
+    inner = draw.length()
+    x, y = ((inner,),) * 2
+    if draw.size in ("tiny", "medium") and draw.one_in(2):
+        rows, columns = draw.side(), draw.side()
+        x = draw.choice((rows, inner), (2, rows, inner), (inner,), ())
+        y = draw.choice((inner, columns), (3, inner, columns), (inner,))
     return draw.signature({"x": draw.operand(x), "y": draw.operand(y, "partner")})
 
 
@@ -122,6 +134,7 @@ COSINE_SIMILARITY = Operator(
     variants=(
         DEFAULT_EPS,
         DEFAULT_AXIS,
+        eps_underflows(0),
         common.EPS_IGNORED,
         *EPS_PLACES.values(),
         NORMS_BEFORE_BROADCASTING,
@@ -221,3 +234,4 @@ MATMUL = Operator(
     ),
     differentiable=("x", "y"),
 )
+DOT = Operator(products.dot, factors, ("int8", "int32"), differentiable=("x", "y"), shares={"strided": 0})

@@ -11,6 +11,7 @@ from conformance.references.ball import (
     Ball,
     Operand,
     as_ball,
+    differentiated_as,
     is_nan,
     loosen,
     maximum,
@@ -65,13 +66,15 @@ def estimated_rsqrt(variance: Ball, eps: float) -> Ball:
     return loosen(gain, gain * (1.5 * 2**-12 / FLOAT32.unit))
 
 
-def centred(x: Ball, centre: Operand, gain: Ball, shift: float) -> Ball:
+def centred(x: Ball, centre: Operand, gain: Ball, shift: Operand) -> Ball:
     return (x - centre) * gain + shift
 
 
-def folded(x: Ball, centre: Operand, gain: Ball, shift: float) -> Ball:
+def folded(x: Ball, centre: Operand, gain: Ball, shift: Operand) -> Ball:
     """x * gain + (shift - centre * gain), as fused kernels do. The error of the gain still cancels."""
-    return loosen(centred(x, centre, gain, shift), abs(x * gain) + 2 * abs(gain * centre) + abs(shift))
+    allowance = abs(x * gain) + 2 * abs(gain * centre) + abs(as_ball(shift))
+    value = loosen(centred(x, centre, gain, shift), allowance)
+    return differentiated_as(value, x * gain - gain * centre + shift)
 
 
 def saturated(whole: Ball, lowest: int, highest: int) -> Ball:

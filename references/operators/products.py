@@ -87,3 +87,13 @@ def matmul(x: Ball, y: Ball) -> Ball:
     if x.ndim == 1 or y.ndim == 1:
         return (x * y).sum(-1) if y.ndim == 1 else (x.unsqueeze([-1]) * y).sum(-2)
     return (x.unsqueeze([-1]) * y.unsqueeze([-3])).sum(-2)
+
+
+def dot(x: Ball, y: Ball) -> Ball:
+    """Unlike `matmul`, it pairs every row of x with every matrix of y."""
+    if not x.ndim or not y.ndim:
+        return x * y
+    if x.ndim == 1 or y.ndim <= 2:
+        return matmul(x, y)
+    rows = x.unsqueeze(range(x.ndim - 1, x.ndim + y.ndim - 2))
+    return matmul(rows, y).squeeze([rows.ndim - 2])
