@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import conformance
+from conformance.calls import Call
+from conformance.catalogue import OPERATORS
+from conformance.diagnosis import applicable
+from conformance.graphs import graph_of
 from conformance.references.exact import ExactEvaluation
 
 INF, NAN = math.inf, math.nan
@@ -118,3 +122,14 @@ def test_shortcuts_are_named(operator, x, shortcut, is_slope, cause):
         output = shortcut(x)
     cotangent = np.ones_like(x) if is_slope else None
     assert conformance.judge(operator, x, output=output, cotangent=cotangent).cause == cause
+
+
+@pytest.mark.parametrize("name", [name for name, each in OPERATORS.items() if "near_zero" in each.recipes])
+def test_every_variant_can_join_every_reading(name):
+    operator, x = OPERATORS[name], f32(1, 2)
+    for cotangent in (None, x):
+        call = Call(operator, dict.fromkeys(operator.inputs, x), {}, cotangent)
+        variants = applicable(call)
+        for other in variants:
+            readings = [each for each in variants if each.combines and each is not other]
+            assert graph_of(call, (*readings, other)).outputs[0].shape == x.shape

@@ -45,7 +45,7 @@ def _with(*choices: dict[str, Any]) -> dict[str, Any]:
 
 OTHER_SIDE = Cause(
     "other-slope-at-kink",
-    "convention",
+    "lossy",  # any subgradient is right, so it is reported and passes
     "At a kink, where there is no derivative, the gradient is another subgradient than PyTorch's.",
 )
 

@@ -379,7 +379,9 @@ XLOGY = function(
             rewrite=lambda definition: _flat_at_zero,
         ),
         Variant(OVERFLOW, {"_share": lambda g, x, y: g * x / y}, only_gradient=True, shows_as_nan=True),
-        nan_at(lambda x, y: where(is_nan(y), 0, x.equals(0) * abs(log(y)).equals(INF)), INFINITY_TIMES_ZERO),
+        nan_at(
+            lambda x, y, **_: where(is_nan(y), 0, x.equals(0) * abs(log(y)).equals(INF)), INFINITY_TIMES_ZERO
+        ),
     ),
     cases=_pairs("from_zero"),
     differentiable=("x", "y"),
