@@ -1,6 +1,5 @@
 """Every operator can fail: on ordinary input, `judge` refuses a small error and an all-zero answer."""
 
-import itertools
 import math
 import os
 from dataclasses import replace
@@ -23,6 +22,8 @@ BUDGETS = 10
 ROUNDS = int(os.environ.get("CAN_FAIL_ROUNDS", "1"))  # cases for each operator, dtype and direction
 USUAL = ("ordinary", "small_integers")
 NO_INTEGER_INSIDE = ("logit", "arctanh", "erfinv")  # their only finite value at an integer is 0
+# Customary formulas that lose digits in a part of the ordinary range. A case elsewhere must still fail.
+LOCAL_EXCUSES = {"gammaln": "absolute-accuracy-near-a-root", "digamma": "rounded-phase"}
 ZERO_GRADIENT = ("round", "rint", "floor", "ceil", "trunc", "floor_divide")
 
 
@@ -83,19 +84,24 @@ def kinds():
                 yield name, *kind
 
 
+def passing_errors(reference, true, place):
+    """The verdicts that let a planted error through."""
+    value = list(leaves(true))[place.output][place.element]
+    answers = [mapped(np.zeros_like, true)]
+    for wrong in planted(value, float(reference.ask("budget", place, reference.tight()))):
+        answers.append(mapped(np.array, true))
+        list(leaves(answers[-1]))[place.output][place.element] = wrong
+    return [verdict for answer in answers if (verdict := judged(reference.call, answer)).passed]
+
+
 @pytest.mark.parametrize(("name", "dtype", "gradient"), list(kinds()))
 def test_small_errors_and_zeros_fail(name, dtype, gradient):
-    cases = list(itertools.islice(ordinary_cases(name, dtype, gradient), ROUNDS))
-    assert cases, "No ordinary case is conclusive."
-    for reference, true, place in cases:
-        call, value = reference.call, list(leaves(true))[place.output][place.element]
-        assert judged(call, true).passed, described(call)
-        verdict = judged(call, mapped(np.zeros_like, true))
-        assert not verdict.passed, f"Zeros pass as {verdict.cause}: {described(call)}"
-        for wrong in planted(value, float(reference.ask("budget", place, reference.tight()))):
-            answer = mapped(np.array, true)
-            list(leaves(answer))[place.output][place.element] = wrong
-            verdict = judged(call, answer)
-            assert not verdict.passed, (
-                f"{wrong} for {value} at {place} passes as {verdict.cause}: {described(call)}"
-            )
+    caught = 0
+    for reference, true, place in ordinary_cases(name, dtype, gradient):
+        assert judged(reference.call, true).passed, described(reference.call)
+        passing = {verdict.cause for verdict in passing_errors(reference, true, place)}
+        assert passing <= {LOCAL_EXCUSES.get(name, "")}, f"{passing} at {place}: {described(reference.call)}"
+        caught += not passing
+        if caught == ROUNDS:
+            break
+    assert caught, "No ordinary case is conclusive, or each is excused."

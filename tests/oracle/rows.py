@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from oracle.formulas import objects
 from oracle.functions import exp, log, power, sqrt
-from oracle.real import INF, NAN, picked, real, total, undefined
+from oracle.real import INF, MODE, NAN, picked, real, total, undefined
 
 
 def axes_of(x, axis):
@@ -48,7 +48,7 @@ def variance(row, ddof=0):
 def largest(row):
     """NaN propagates, and -0 is below +0."""
     if any(x.is_nan for x in row):
-        return undefined(*row)
+        return undefined(*(x for x in row if x.is_nan or MODE.lean < 0))  # the rest may have 0 or NaN
     return picked(max(row, key=lambda x: (x, x.sign)), row)
 
 
