@@ -14,9 +14,12 @@ from scipy import special
 from conformance.references import functions
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Input, constant, loosen, settled
+from conformance.references.cpu.host import HOST
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.formats import FLOAT32, FLOAT64
+from conformance.references.gpu.card import Card
+from conformance.references.gpu.emulation import Emulator
 from conformance.references.gradients import backward
 from conformance.references.plain import PlainArrays
 from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FLOAT64_TIER, HASTY_TIER
@@ -103,6 +106,7 @@ BINARY = {
     "logaddexp": (exact_logaddexp, (-9, 9), [-math.log(2), 40, -700]),
 }
 FUNCTIONS = UNARY | BINARY
+CROSSING = {"gammaln": 4, "digamma": 1, "logaddexp": 1}  # the size of the terms that cancel at a zero
 
 
 def definition(name):
@@ -110,7 +114,7 @@ def definition(name):
 
 
 def sample(name, count, ordinary=False):
-    """Per operand: ordinary values, all magnitudes, and the surroundings of the hard points."""
+    """Per operand: ordinary values, all magnitudes, the surroundings of the hard points, and whole numbers."""
     rng = np.random.default_rng(zlib.crc32(name.encode()) + count)
     _, span, hard = FUNCTIONS[name]
     shape = (2 if name in BINARY else 1, count)
@@ -120,8 +124,9 @@ def sample(name, count, ordinary=False):
         np.ldexp(signs * rng.uniform(1, 2, shape), rng.integers(-1074, 1024, shape)),
         np.ldexp(signs * rng.uniform(1, 2, shape), rng.integers(-60, 60, shape)),
         rng.choice(hard, shape) * (1 + signs * np.exp2(rng.uniform(-64, -3, shape))),
+        rng.integers(-9, 10, shape),
     ]
-    return kinds[0] if ordinary else np.choose(rng.integers(0, 4, shape), kinds)
+    return kinds[0] if ordinary else np.choose(rng.integers(0, len(kinds), shape), kinds)
 
 
 def truth(name, *operands):
@@ -139,10 +144,10 @@ def from_flint(x):
     return mp.ldexp(*map(int, x.man_exp()))
 
 
-def evaluate(tier, formula, arrays, steps=FLOAT32):
+def evaluate(tier, formula, arrays, steps=FLOAT32, device=HOST):
     """The value, the radius and the budget of each element."""
     inputs = [Input(array.shape, (), array.dtype) for array in arrays]
-    plain, arithmetic = PlainArrays(dict(zip(inputs, arrays, strict=True))), Arithmetic(steps, steps)
+    plain, arithmetic = PlainArrays(dict(zip(inputs, arrays, strict=True)), device), Arithmetic(steps, steps)
     root = formula(*inputs)
     if tier is ARB:
         evaluation = ExactEvaluation(PRECISIONS[0], arithmetic, plain)
@@ -196,7 +201,7 @@ def error_ratios(name, tier, count):
         evaluate(tier, on_sums, [*heads, *tails]), truths, heads.T, strict=True
     ):
         if true is not None and radius < INF:
-            error = abs(value - true) - (abs(true) + ("gamma" in name)) * 2.0**-170
+            error = abs(value - true) - (abs(true) + CROSSING.get(name, 0)) * 2.0**-170
             yield (0 if error <= 0 else error / radius if radius else INF), operands
 
 
@@ -211,16 +216,16 @@ class TestEveryFunction:
 
     @pytest.mark.parametrize(("tier", "bits"), [("hasty", 40), ("float64", 40), ("double_double", 68)])
     def test_radii_are_fine(self, name, tier, bits):
-        crossing = {"gammaln": 4, "digamma": 1, "logaddexp": 1}.get(name, 0)
         for value, radius, _ in evaluate(
             TIERS[tier], definition(name), list(sample(name, COUNT, ordinary=True))
         ):
-            assert radius < (abs(value) + crossing) * 2.0**-bits
+            assert radius < (abs(value) + CROSSING.get(name, 0)) * 2.0**-bits
 
     @pytest.mark.parametrize("tier", ["float64", "arb"])
     def test_spreads_are_true_bounds(self, name, tier):
-        assert sum(1 for _ in spread_ratios(name, TIERS[tier], COUNT)) > COUNT // 10
-        for ratio, case in spread_ratios(name, TIERS[tier], COUNT):
+        found = list(spread_ratios(name, TIERS[tier], COUNT))
+        assert max(ratio for ratio, _ in found) > 0.1  # nor are they idle ones
+        for ratio, case in found:
             assert ratio < 1 + 2.0**-10, case
 
 
@@ -339,6 +344,21 @@ def test_a_wide_interval_far_below_zero_has_no_exponential(tier):
 def test_exact_results_have_no_radius(name, operands, result, tier):
     arrays = [np.array([each], float) for each in operands]
     assert evaluate(TIERS[tier], definition(name), arrays)[0][:2] == (result, 0)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_double_double_reduces_any_angle(name):
+    angles = np.ldexp(np.random.default_rng(0).uniform(1, 2, 990), np.arange(34, 1024))
+    cells = evaluate(DOUBLE_DOUBLE_TIER, definition(name), [angles])
+    for (value, radius, _), angle in zip(cells, angles, strict=True):
+        assert abs(value - truth(name, mp.mpf(angle))) < radius < abs(value) * 2.0**-70
+
+
+@pytest.mark.parametrize(("name", "tier"), [("power", "hasty"), ("tan", "double_double")])
+def test_cuda_prints_the_same_arithmetic(name, tier):
+    arrays, devices = list(sample(name, 500)), (HOST, Card(Emulator()))
+    on_host, on_card = (evaluate(TIERS[tier], definition(name), arrays, device=each) for each in devices)
+    assert repr(on_host) == repr(on_card)
 
 
 def slopes(name, arrays):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 from flint import arb
 
@@ -23,12 +24,13 @@ from conformance.references.functions.formulas import (
 )
 from conformance.references.functions.polynomials import Polynomial
 from conformance.references.functions.powers import common_binade
-from conformance.references.functions.real import PI, Estimate, Real
+from conformance.references.functions.real import PI, Estimate, Real, ample_precision, expansion
 from conformance.references.primitives import MARGIN, Local
 from conformance.references.scalar import (
     INF,
     Scalar,
     floor,
+    fma,
     is_finite,
     is_nan,
     larger,
@@ -38,11 +40,12 @@ from conformance.references.scalar import (
     sqrt,
     where,
 )
-from conformance.references.tiers import Number, Rounded, Tier
+from conformance.references.tiers import Number, Rounded, Tier, exact_sum
 
 # Sines and cosines are all ±sin(r) = ±r P(r**2), with |r| a little over pi / 2 at most.
 _SINE_RATIO = Polynomial(lambda square: square.sqrt().sinc(), 0.0, 2.56)
 _REDUCIBLE = 2.0**45  # up to here x / pi is rounded by less than 2**-7
+_UNIT_BITS = 112
 # The inverses are all a multiple of pi / 4, plus arctan(t) = t P(t**2) with |t| at most tan(pi / 8).
 _ARCTAN_RATIO = Polynomial(lambda square: square.sqrt().atan() / square.sqrt(), 0.0, 0.1717)
 _EIGHTH_TURN = math.tan(math.pi / 8)
@@ -54,11 +57,44 @@ def _sine(r: Real, half_turns: Scalar) -> Real:
     return (r * _SINE_RATIO(r * r)).scaled(where(half == floor(half), 1.0, -1.0))
 
 
+@cache
+def _turns_per_unit(bits: int) -> list[float]:
+    """What 2**bits radians have beyond their whole turns."""
+    with ample_precision(bits + 400):
+        turns = arb(2) ** bits / (2 * arb.pi())
+        return expansion(turns - turns.floor(), 5)
+
+
+def _within_few_turns(angle: Real) -> Real:
+    """The head less whole turns, to within 2**-90, plus the tail (Payne and Hanek).
+
+    The head counts units of 2**bits, and wholly so unless bits is 0. There are under 2**165 of them,
+    and the turns of each are known to 2**-265. Every product and every fraction is exact.
+    """
+    units, parts = angle.head, _turns_per_unit(0)
+    for bits in range(_UNIT_BITS, 1024 - 52, _UNIT_BITS):
+        is_whole = abs(angle.head) > 2.0 ** (bits + 52)
+        units = where(is_whole, angle.head * 2.0**-bits, units)
+        parts = [where(is_whole, *pair) for pair in zip(_turns_per_unit(bits), parts, strict=True)]
+    head = tail = 0.0
+    for part in parts:
+        product = units * part
+        for term in (product, fma(units, part, -product)):
+            head, carry = exact_sum(head, term - rint(term))
+            tail = tail + carry
+    return (angle.like(head) + tail).scaled(2.0).times_plus(PI, angle.tail)
+
+
 def _shifted_sine(x: Real, shift: float) -> Estimate:
-    """sin(x + shift pi)."""
+    """sin(x + shift pi). Float64 leaves huge angles to double-double."""
+    lost: Scalar = 0.0
+    if x.is_double:
+        is_huge = abs(x.head) > _REDUCIBLE / 2
+        lost = where(is_huge, 2.0**-90 + abs(x.tail) * 2.0**-100, 0.0)
+        x = x.unless(is_huge, _within_few_turns(x))
     half_turns = rint(x.head * (1 / math.pi) + shift)
     count = half_turns - shift
-    lost = abs(count) * (2.0**-148 if x.is_double else 2.0**-100)
+    lost = lost + abs(count) * (2.0**-148 if x.is_double else 2.0**-100)
     return Estimate(_sine(x.reduced(count, PI), half_turns), where(abs(x.head) < _REDUCIBLE, lost, INF))
 
 

@@ -1,6 +1,6 @@
 """Plain arithmetic for the compiled approximations, whose errors are bounded beforehand.
 
-Unlike a `Tier`, it tracks no error and knows no special value, and so takes a third of the operations.
+Unlike a `Tier`, it tracks no error and knows no special value, and so takes far fewer operations.
 With u = 2**-53 in float64 and 2**-102 in double-double, a product, quotient or root errs by u of its
 result and a sum by u of its operands. Underflow adds a few times 2**-1074.
 """
@@ -20,25 +20,27 @@ from conformance.references.tiers import Tier, exact_sum
 
 
 @contextmanager
-def ample_precision() -> Iterator[None]:
-    with FLINT_LOCK, ctx.workprec(256):
+def ample_precision(bits: int = 256) -> Iterator[None]:
+    with FLINT_LOCK, ctx.workprec(bits):
         yield
 
 
 class Constant(NamedTuple):
-    """A real number as three float64s, each the rounding of what those before it leave."""
+    """A real number as the sum of three float64s."""
 
     head: float
     tail: float = 0.0
     rest: float = 0.0
 
 
+def expansion(exact: arb, length: int) -> list[float]:
+    """Float64s that sum to it, to 53 bits each."""
+    return [head := float(exact), *expansion(exact - head, length - 1)] if length else []
+
+
 def constant(compute: Callable[[], arb]) -> Constant:
     with ample_precision():
-        exact = compute()
-        head = float(exact)
-        tail = float(exact - head)
-        return Constant(head, tail, float(exact - head - tail))
+        return Constant(*expansion(compute(), 3))
 
 
 PI = constant(arb.pi)
