@@ -114,7 +114,7 @@ def definition(name):
 
 
 def sample(name, count, ordinary=False):
-    """Per operand: ordinary values, all magnitudes, the surroundings of the hard points, and whole numbers."""
+    """Per operand: ordinary values, all magnitudes, values near the hard points, and whole numbers."""
     rng = np.random.default_rng(zlib.crc32(name.encode()) + count)
     _, span, hard = FUNCTIONS[name]
     shape = (2 if name in BINARY else 1, count)
@@ -385,6 +385,11 @@ def test_the_slopes_of_a_power_at_zero():
     assert [(value, budget < INF) for value, _, budget in by_base[:3]] == [(0, True), (1, True), (0, True)]
     assert by_exponent[:2] == [(0, 0, 0)] * 2
     assert [budget for _, _, budget in (by_base[3], by_base[4], by_exponent[3])] == [INF] * 3
+
+
+def test_a_power_has_no_slope_outside_its_domain():
+    by_base, _ = slopes("power", [np.array([NAN, -2.0]), np.array([0, 1e-20])])
+    assert [budget for _, _, budget in by_base] == [INF] * 2
 
 
 @pytest.mark.parametrize("tier", ["float64", "double_double", "arb"])

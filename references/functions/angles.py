@@ -14,13 +14,13 @@ from conformance.references.functions.formulas import (
     Function,
     distance_to_whole,
     finished,
-    function,
     magnitude,
     negated_if,
     odd,
     past,
     size_of,
     with_cases,
+    within_four_ulp,
 )
 from conformance.references.functions.polynomials import Polynomial
 from conformance.references.functions.powers import common_binade
@@ -251,12 +251,12 @@ def _arctan2(tier: Tier, y: Number, x: Number) -> Local:
     return finished(tier, result, spread, Case(is_nan(rise) | is_nan(run), NAN), rooms=(INF, INF))
 
 
-SIN = function("sin", odd(_sin), 1)
-COS = function("cos", _cos, 1)
-TAN = function("tan", odd(_tan), 1)
-SINPI = function("sinpi", odd(_sinpi), 1)
-COSPI = function("cospi", _cospi, 1)
-ARCSIN = function("arcsin", odd(_arcsin), 1)
-ARCCOS = function("arccos", _arccos, 1)
-ARCTAN = function("arctan", odd(_arctan), 1)
-ARCTAN2 = function("arctan2", _arctan2, 2)
+SIN = within_four_ulp("sin", odd(_sin), 1)
+COS = within_four_ulp("cos", _cos, 1)
+TAN = within_four_ulp("tan", odd(_tan), 1)
+SINPI = within_four_ulp("sinpi", odd(_sinpi), 1)
+COSPI = within_four_ulp("cospi", _cospi, 1)
+ARCSIN = within_four_ulp("arcsin", odd(_arcsin), 1)
+ARCCOS = within_four_ulp("arccos", _arccos, 1)
+ARCTAN = within_four_ulp("arctan", odd(_arctan), 1)
+ARCTAN2 = within_four_ulp("arctan2", _arctan2, 2)

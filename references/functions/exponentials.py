@@ -13,12 +13,12 @@ from conformance.references.functions.formulas import (
     Function,
     distance_to_whole,
     finished,
-    function,
     keeping_zero,
     magnitude,
     odd,
     size_of,
     with_cases,
+    within_four_ulp,
 )
 from conformance.references.functions.polynomials import Polynomial
 from conformance.references.functions.real import LN2, LOG2_E, Estimate, Real
@@ -54,9 +54,13 @@ def _approximate_exp2(x: Real) -> Estimate:
     return Estimate(value, where(count < 1024, 0.0, INF))
 
 
+def _moderate_expm1(x: Real) -> Real:
+    power, r = _split(x)
+    return (r * _EXPM1_RATIO(r)).times_plus(power, x.like(power) - 1)
+
+
 def _approximate_expm1(x: Real) -> Real:
-    power, r = _split(x.unless(x.head < -100, -100.0))
-    return (r * _EXPM1_RATIO(r)).times_plus(power, x.like(power) - 1).unless(x.head > _LARGEST, INF)
+    return _moderate_expm1(x).unless(x.head < -100, -1.0).unless(x.head > _LARGEST, INF)
 
 
 def _approximate_sinh(x: Real) -> Real:
@@ -70,9 +74,8 @@ def _approximate_cosh(x: Real) -> Real:
 
 
 def _approximate_tanh(x: Real) -> Real:
-    power, r = _split(x.unless(x.head > 50, 50.0).scaled(2.0))
-    grown = (r * _EXPM1_RATIO(r)).times_plus(power, x.like(power) - 1)
-    return grown / (grown + 2)
+    grown = _moderate_expm1(x.scaled(2.0))
+    return (grown / (grown + 2)).unless(x.head > 50, 1.0)
 
 
 def _growing(tier: Tier, result: Rounded, x: Scalar, slope: Scalar, rate: float = 1.0) -> Local:
@@ -139,9 +142,9 @@ def _tanh(tier: Tier, x: Number) -> Local:
     return finished(tier, result, spread, Case(head == INF, 1.0), Case(is_nan(head), NAN), rooms=(head,))
 
 
-EXP = function("exp", _exp, 1)
-EXP2 = function("exp2", _exp2, 1)
-EXPM1 = function("expm1", _expm1, 1)
-SINH = function("sinh", odd(_sinh), 1)
-COSH = function("cosh", _cosh, 1)
-TANH = function("tanh", odd(_tanh), 1)
+EXP = within_four_ulp("exp", _exp, 1)
+EXP2 = within_four_ulp("exp2", _exp2, 1)
+EXPM1 = within_four_ulp("expm1", _expm1, 1)
+SINH = within_four_ulp("sinh", odd(_sinh), 1)
+COSH = within_four_ulp("cosh", _cosh, 1)
+TANH = within_four_ulp("tanh", odd(_tanh), 1)

@@ -20,7 +20,7 @@ NAN = math.nan
 
 # 4 ulp, of at most two unit roundoffs each. It is the stated accuracy of the vector libraries that
 # frameworks build on: SLEEF's 3.5 ulp functions, SVML's low-accuracy ones, and glibc's libmvec.
-function = partial(Primitive, roundings=8)
+within_four_ulp = partial(Primitive, roundings=8)
 
 
 class Function(NamedTuple):

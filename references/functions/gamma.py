@@ -21,9 +21,9 @@ from conformance.references.functions.formulas import (
     Function,
     distance_to_whole,
     finished,
-    function,
     past,
     with_cases,
+    within_four_ulp,
 )
 from conformance.references.functions.logarithms import approximate_log
 from conformance.references.functions.polynomials import Polynomial
@@ -181,6 +181,6 @@ def _trigamma(tier: Tier, x: Number) -> Local:
     )
 
 
-GAMMALN = function("gammaln", _gammaln, 1)
-DIGAMMA = function("digamma", _digamma, 1)
-TRIGAMMA = function("trigamma", _trigamma, 1)
+GAMMALN = within_four_ulp("gammaln", _gammaln, 1)
+DIGAMMA = within_four_ulp("digamma", _digamma, 1)
+TRIGAMMA = within_four_ulp("trigamma", _trigamma, 1)

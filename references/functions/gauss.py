@@ -13,11 +13,11 @@ from conformance.references.functions.formulas import (
     Case,
     Function,
     finished,
-    function,
     odd,
     past,
     size_of,
     with_cases,
+    within_four_ulp,
 )
 from conformance.references.functions.logarithms import approximate_log1p
 from conformance.references.functions.polynomials import Polynomial
@@ -116,6 +116,6 @@ def _erfinv(tier: Tier, x: Number) -> Local:
     return finished(tier, result, spread, outside, Case(room == 0, INF), rooms=(abs(room),))
 
 
-ERF = function("erf", odd(_erf), 1)
-ERFC = function("erfc", _erfc, 1)
-ERFINV = function("erfinv", odd(_erfinv), 1)
+ERF = within_four_ulp("erf", odd(_erf), 1)
+ERFC = within_four_ulp("erfc", _erfc, 1)
+ERFINV = within_four_ulp("erfinv", odd(_erfinv), 1)

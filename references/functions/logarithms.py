@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from flint import arb
@@ -14,13 +13,13 @@ from conformance.references.functions.formulas import (
     Case,
     Function,
     finished,
-    function,
     keeping_zero,
     magnitude,
     odd,
     past,
     size_of,
     with_cases,
+    within_four_ulp,
 )
 from conformance.references.functions.polynomials import Polynomial
 from conformance.references.functions.real import LN2, LOG2_E, Estimate, Real, constant
@@ -99,6 +98,8 @@ def _approximate_arctanh(x: Real) -> Real:
 
 
 LOGARITHM = Function(arb.log, approximate_log)
+_LOGARITHM_2 = Function(lambda x: x.log_base(2), _approximate_log2)
+_LOGARITHM_10 = Function(lambda x: x.log_base(10), lambda x: approximate_log(x) * _LOG10_E)
 
 
 def _from_pole(tier: Tier, result: Rounded, room: Scalar, slope: float = 1.0) -> Local:
@@ -114,7 +115,7 @@ def _from_pole(tier: Tier, result: Rounded, room: Scalar, slope: float = 1.0) ->
     )
 
 
-def _log(logarithm: Callable[[Tier, Number], Rounded], slope: float, tier: Tier, x: Number) -> Local:
+def _log(logarithm: Function, slope: float, tier: Tier, x: Number) -> Local:
     is_one = (tier.head(x) == 1) & (tier.tail(x) == 0)
     return _from_pole(tier, with_cases(tier, logarithm(tier, x), Case(is_one, 0.0)), tier.head(x), slope)
 
@@ -198,12 +199,11 @@ def _logaddexp(tier: Tier, a: Number, b: Number) -> Local:
     )
 
 
-LOG = function("log", partial(_log, LOGARITHM, 1.0), 1)
-LOG2 = function("log2", partial(_log, Function(lambda x: x.log_base(2), _approximate_log2), LOG2_E.head), 1)
-_LOGARITHM_10 = Function(lambda x: x.log_base(10), lambda x: approximate_log(x) * _LOG10_E)
-LOG10 = function("log10", partial(_log, _LOGARITHM_10, _LOG10_E.head), 1)
-LOG1P = function("log1p", _log1p, 1)
-ARCSINH = function("arcsinh", odd(_arcsinh), 1)
-ARCCOSH = function("arccosh", _arccosh, 1)
-ARCTANH = function("arctanh", odd(_arctanh), 1)
-LOGADDEXP = function("logaddexp", _logaddexp, 2)
+LOG = within_four_ulp("log", partial(_log, LOGARITHM, 1.0), 1)
+LOG2 = within_four_ulp("log2", partial(_log, _LOGARITHM_2, LOG2_E.head), 1)
+LOG10 = within_four_ulp("log10", partial(_log, _LOGARITHM_10, _LOG10_E.head), 1)
+LOG1P = within_four_ulp("log1p", _log1p, 1)
+ARCSINH = within_four_ulp("arcsinh", odd(_arcsinh), 1)
+ARCCOSH = within_four_ulp("arccosh", _arccosh, 1)
+ARCTANH = within_four_ulp("arctanh", odd(_arctanh), 1)
+LOGADDEXP = within_four_ulp("logaddexp", _logaddexp, 2)

@@ -58,7 +58,7 @@ def _chebyshev_series(polynomial: Polynomial, share: float) -> tuple[list[arb], 
         cosines = [(arb(step) / (2 * count)).cos_pi() for step in range(4 * count)]
         odd = range(1, 2 * count, 2)
         values = [polynomial.function(((low + high + (high - low) * cosines[j]) / 2).mid()) for j in odd]
-        series = [
+        series: list[arb] = [
             sum(map(mul, values, (cosines[j * k % (4 * count)] for j in odd))) * (2 if k else 1) / count
             for k in range(count)
         ]

@@ -10,13 +10,13 @@ from conformance.references.functions.formulas import (
     Function,
     distance_to_whole,
     finished,
-    function,
     magnitude,
     negated_if,
     odd,
     past,
     size_of,
     with_cases,
+    within_four_ulp,
 )
 from conformance.references.functions.logarithms import LOG_SHARE, LOGARITHM, approximate_log, joined, split
 from conformance.references.functions.real import Estimate, Real
@@ -137,6 +137,6 @@ def _hypot(tier: Tier, a: Number, b: Number) -> Local:
     )
 
 
-POWER = function("power", _power, 2)
-CBRT = function("cbrt", odd(_cbrt), 1)
-HYPOT = function("hypot", _hypot, 2)
+POWER = within_four_ulp("power", _power, 2)
+CBRT = within_four_ulp("cbrt", odd(_cbrt), 1)
+HYPOT = within_four_ulp("hypot", _hypot, 2)

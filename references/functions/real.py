@@ -35,7 +35,8 @@ class Constant(NamedTuple):
 
 def expansion(exact: arb, length: int) -> list[float]:
     """Float64s that sum to it, to 53 bits each."""
-    return [head := float(exact), *expansion(exact - head, length - 1)] if length else []
+    head = float(exact)
+    return [head, *expansion(exact - head, length - 1)] if length else []
 
 
 def constant(compute: Callable[[], arb]) -> Constant:
