@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ..binding import Binder, Binding, Call, Native, absent
+from ..binding import Binder, Binding, Call, Native, Unsupported, absent
 from .axes import TORCH_NAMES, flattens
 
 
@@ -20,7 +20,8 @@ def _grids(np: str) -> dict[str, Binder]:
 
 
 def _zoom(scipy: str, order: int) -> Binder:
-    native = Native(f"{scipy}.ndimage.zoom", lacks_dtypes=("float16",), lacks={"antialias": False})
+    # It has no float16, and every value passes through a float64.
+    native = Native(f"{scipy}.ndimage.zoom", lacks_dtypes=("float16", "int64", "uint64"), lacks={"antialias": False})
 
     def bind(call: Call) -> Binding:
         shape = call.array().shape
@@ -67,6 +68,8 @@ def _torch_resize(call: Call) -> Binding:
 
 def _torch_linspace(call: Call) -> Binding:
     native = Native("torch.linspace", {"num": "steps"}, lacks={"endpoint": True}, needs={"num": 50})
+    if call.wrt:
+        raise Unsupported("torch.linspace has no gradient")
     return native.bind(call, call.with_dtype_from("torch") | _torch_device(call))
 
 

@@ -1,0 +1,230 @@
+"""Evenly spaced values, and looking values up among sorted ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from conformance.references.ball import (
+    Ball,
+    Refused,
+    along_axis,
+    as_ball,
+    constant,
+    doubt,
+    is_nan,
+    loosen,
+    maximum,
+    minimum,
+    settled,
+    to_integer,
+    where,
+    with_gradient,
+)
+from conformance.references.formats import DTYPES, Array
+from conformance.references.operators.openness import is_special, unbounded_where
+
+Line = Callable[[Ball, Ball, Ball, Ball], Ball]  # two ends, the way gone and the whole way: zero, with a budget
+
+_LONGEST = 2**31
+
+
+def _is_integer(dtype: str | None) -> bool:
+    return dtype is not None and DTYPES[dtype].kind in "iu"
+
+
+def _whole(value: Ball, dtype: str, *, floors: bool, is_exact: bool) -> Ball:
+    whole = to_integer(value - 0.5, "up") if floors else to_integer(value, "truncate")
+    exact, limits = settled(whole), np.iinfo(DTYPES[dtype])
+    is_beyond = maximum(exact < limits.min, exact > limits.max)  # so no answer is right
+    return unbounded_where(is_beyond, exact if is_exact else whole)
+
+
+def _between(a: Ball, b: Ball, to_a: Ball, to_b: Ball, width: Ball) -> Ball:
+    """The value of a line, exactly and with no budget. An end without weight has no say."""
+    return settled((where(to_a.equals(0), 0, a * to_a) + where(to_b.equals(0), 0, b * to_b)) / width)
+
+
+def weighted(a: Ball, b: Ball, gone: Ball, width: Ball) -> Ball:
+    """The budget of (1 - t) a + t b, and of a + t (b - a), whose terms cancel in other places."""
+    t = gone / width
+    return loosen(doubt((1 - t) * a + t * b), settled(_finite(abs(t * b - t * a))))
+
+
+def _finite(x: Ball) -> Ball:
+    return where(is_special(x), 0, x)
+
+
+def by_slope(a: Ball, b: Ball, gone: Ball, width: Ball) -> Ball:
+    """Its difference and its slope can leave the range."""
+    return doubt((b - a) / width * gone + a) + weighted(a, b, gone, width)
+
+
+def open_beside_specials(a: Ball, b: Ball, gone: Ball, width: Ball) -> Ball:
+    return unbounded_where(maximum(is_special(a), is_special(b)), weighted(a, b, gone, width))
+
+
+def linspace(
+    start: Ball | float,
+    stop: Ball | float,
+    *,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: str | None = None,
+    _line: Line = weighted,
+    _floors: bool = True,
+    _rounds_first: bool = False,
+) -> Ball:
+    first, last = as_ball(start), as_ball(stop)
+    if first.ndim or last.ndim or num > _LONGEST:
+        raise ValueError(f"start and stop must be numbers or 0-d arrays, and num at most {_LONGEST:,}.")
+    if num < 0:
+        raise Refused("The number of points is negative.")
+    steps, counts = max(num - endpoint, 1), np.arange(num, dtype=np.float64)
+    scale = 2.0 ** -(steps - 1).bit_length()  # so that no product is larger than the ends
+    exact = _between(first, last, *(constant(each * scale) for each in (steps - counts, counts, steps)))
+    gone, width = constant(counts), constant(float(steps))
+    rounded = exact + _line(first, last, gone, width)
+    if _is_integer(dtype):
+        return _whole(rounded if _rounds_first else exact, str(dtype), floors=_floors, is_exact=not _rounds_first)
+
+    def back(cotangent: Ball) -> list[Ball]:
+        to_stop = cotangent * gone
+        return [(cotangent * width - to_stop).sum() / width, to_stop.sum() / width]
+
+    return with_gradient(rounded, [first, last], back)
+
+
+def multiplied(start: float, step: float, count: int, dtype: str) -> Ball:
+    return as_ball(start) + constant(np.arange(count, dtype=np.float64)) * as_ball(step)
+
+
+def _stored(value: float, dtype: str) -> float:
+    with np.errstate(over="ignore"):
+        return math.trunc(value) if _is_integer(dtype) else float(DTYPES[dtype].type(value))
+
+
+def from_first_two(start: float, step: float, count: int, dtype: str) -> Ball:
+    first = _stored(start, dtype)
+    return multiplied(first, _stored(start + step, dtype) - first, count, dtype)
+
+
+def accumulated(start: float, step: float, count: int, dtype: str) -> Ball:
+    with np.errstate(all="ignore"):
+        terms: Array = np.full(count, step).astype(DTYPES[dtype])
+        terms[:1] = start
+        return constant(np.add.accumulate(terms, dtype=terms.dtype).astype(np.float64))
+
+
+def arange_dtype(start: float, stop: float, step: float, dtype: str | None) -> str:
+    return dtype or ("int64" if all(isinstance(each, int) for each in (start, stop, step)) else "float64")
+
+
+def arange(
+    start: float,
+    stop: float,
+    step: float,
+    *,
+    dtype: str | None = None,
+    _elements: Callable[[float, float, int, str], Ball] = multiplied,
+    _rounds_first: bool = False,
+) -> Ball:
+    if any(isinstance(each, Ball) for each in (start, stop, step)):
+        raise ValueError("start, stop and step must be Python numbers, since they decide the length.")
+    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        raise Refused("The step is zero, or an argument is not finite.")
+    if (length := (stop - start) / step) > _LONGEST:
+        raise ValueError(f"The range has more than {_LONGEST:,} elements.")
+    dtype = arange_dtype(start, stop, step, dtype)
+    elements = _elements(start, step, math.ceil(max(length, 0)), dtype)
+    if _is_integer(dtype):
+        return _whole(elements, dtype, floors=False, is_exact=not _rounds_first)
+    return elements
+
+
+def _at(x: Ball, index: Ball) -> Ball:
+    """The elements of a vector, at indices of any shape."""
+    if not index.ndim:
+        return x.take({0: index.unsqueeze([0])}).squeeze([0])
+    return x.unsqueeze(range(index.ndim - 1)).take({index.ndim - 1: index})
+
+
+def _clipped_at(x: Ball, index: Ball) -> Ball:
+    return _at(x, settled(maximum(minimum(index, constant(x.size - 1.0)), 0)))
+
+
+def _neighbours(x: Ball) -> tuple[Ball, Ball]:
+    left = np.arange(x.size - 1)
+    return x.take({0: constant(left)}), x.take({0: constant(left + 1)})
+
+
+def _count(x: Ball, shape: tuple[int, ...], is_passed: Callable[[Ball], Ball]) -> Ball:
+    """How many leading elements of a vector are passed, by a binary search that is unrolled."""
+    count, left = constant(0.0).broadcast_to(shape), x.size + 1  # the answer is one of `left` from `count`
+    while left > 1:
+        half = left // 2
+        probe = _at(x, settled(count + constant(half - 1.0)))
+        count = settled(count + where(is_passed(probe), constant(float(half)), 0))
+        left -= half
+    return count
+
+
+def nan_last(a: Ball, b: Ball) -> Ball:
+    return maximum(a < b, is_nan(a) < is_nan(b))
+
+
+def searchsorted(
+    x: Ball, y: Ball, *, side: str = "left", _less: Callable[[Ball, Ball], Ball] = nan_last
+) -> Ball:
+    if x.ndim != 1:
+        raise ValueError(f"x must have 1 dimension, not {x.ndim}.")
+
+    def is_passed(element: Ball) -> Ball:
+        return _less(element, y) if side == "left" else where(_less(y, element), 0, 1)
+
+    count = _count(x, y.shape, is_passed)
+    if not x.size:
+        return count
+    # Where an arithmetic leaves a comparison with a neighbour in doubt, as by flushing, any index passes.
+    in_doubt = maximum(*(doubt(is_passed(_clipped_at(x, each))) for each in (settled(count - 1), count)))
+    count = where(in_doubt, constant(-float(x.size)), count)
+    lower, upper = _neighbours(x)
+    return unbounded_where(nan_last(upper, lower).sum(), count)  # unsorted input has no right answer
+
+
+def interp(x: Ball, xp: Ball, fp: Ball, *, _line: Line = weighted, _least_width: float = 0) -> Ball:
+    if xp.ndim != 1 or xp.shape != fp.shape:
+        raise ValueError(f"xp and fp must be vectors of one length, not of shapes {xp.shape} and {fp.shape}.")
+    if not xp.size:
+        raise Refused("There are no points to interpolate between.")
+    high = _count(xp, x.shape, lambda knot: where(x < knot, 0, 1))
+    high = settled(maximum(minimum(high, constant(xp.size - 1.0)), min(xp.size - 1, 1)))
+    low = settled(maximum(high - 1, 0))
+    xa, xb, fa, fb = (_at(each, index) for each in (xp, fp) for index in (low, high))
+    held = settled(minimum(maximum(x, xa), xb))
+    width = xb - xa if xp.size > 1 else constant(1.0)
+    gone = held - xa
+    if _least_width:
+        gone = where(maximum(settled(width > constant(_least_width)), x > xb), gone, 0)
+    exact = _between(fa, fb, settled(width) - settled(gone), settled(gone), settled(width))
+    lower, upper = _neighbours(xp)
+    is_invalid = where(lower < upper, 0, 1).sum() + is_special(xp).sum()
+
+    def back(cotangent: Ball) -> list[Ball]:
+        is_inside = where(x > xa, x < xb, 0)
+        to_x = where(settled(is_inside), cotangent * ((fb - fa) / width), 0)
+        has_no_slope = maximum(maximum(x.equals(xa), x.equals(xb)), is_nan(x))
+        # Each knot, along a new last axis, looks at every point.
+        knots, every = along_axis(np.arange(xp.size, dtype=np.float64), x.ndim, x.ndim + 1), x.axes(None)
+        whole, part = (each.unsqueeze([-1]) for each in (cotangent, cotangent * gone / width))
+        is_low, is_high = (each.unsqueeze([-1]).equals(knots) for each in (low, high))
+        to_fp = where(is_low, whole, 0).sum(every) + (where(is_high, part, 0) - where(is_low, part, 0)).sum(every)
+        return [
+            unbounded_where(has_no_slope + is_invalid, to_x),
+            unbounded_where(is_nan(x).sum() + is_invalid, to_fp),
+        ]
+
+    value = unbounded_where(is_invalid, exact + _line(fa, fb, gone, width))
+    return with_gradient(value, [x, fp], back)

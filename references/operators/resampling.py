@@ -1,0 +1,229 @@
+"""Resizing and pooling. Which elements meet, and with what weights, is worked out in integers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.references.ball import (
+    Ball,
+    Refused,
+    along_axis,
+    constant,
+    loosen,
+    settled,
+    where,
+    with_gradient,
+)
+from conformance.references.formats import FLOAT32, Array
+from conformance.references.operators.openness import is_special, unbounded_where
+
+Pair = int | tuple[int, ...]
+Pick = Callable[[Ball, int, int], Ball]  # resizes one axis to a length
+
+# A position is a rounded scale, times an index, less a half: three roundings.
+_POSITION_ROUNDINGS = 3
+_POSITION_ERROR = 2 * _POSITION_ROUNDINGS * FLOAT32.unit  # relative, and doubled as every budget is
+
+
+class _Taps(NamedTuple):
+    """What each output along one axis reads. Every field has the shape (taps, outputs)."""
+
+    source: Array
+    weight: Array  # zero for a tap that only fills the table, or that only rounding could reach
+    slack: Array  # how many unit roundoffs an honest weight may be off by
+
+    def transposed(self, sources: int) -> _Taps:
+        """The outputs that read each source."""
+        tap, output = np.nonzero((self.weight > 0) | (self.slack > 0))
+        source = self.source[tap, output]
+        order, counts = np.argsort(source, kind="stable"), np.bincount(source, minlength=sources)
+        turn = np.arange(counts.max())[:, None]
+        used = turn < counts
+        places = order[np.where(used, counts.cumsum() - counts + turn, 0)]
+        tap, output = tap[places], output[places]
+        return _Taps(output, self.weight[tap, output] * used, self.slack[tap, output] * used)
+
+
+def _laid(table: Array, axis: int, rank: int, place: int = 0, leading: int = 1) -> Ball:
+    """A table with its taps along one of some new leading axes, and its outputs along `axis` of the rest."""
+    return constant(table).view([{place: 0, leading + axis: 1}.get(each) for each in range(leading + rank)])
+
+
+def _read(x: Ball, axis: int, taps: _Taps) -> Ball:
+    return x.unsqueeze([0]).take({1 + axis: _laid(taps.source, axis, x.ndim)})
+
+
+def _masked(values: Ball, kept: Array, axis: int) -> Ball:
+    return values if kept.all() else where(_laid(kept.view(np.uint8), axis, values.ndim - 1), values, 0)
+
+
+def _sizes(x: Ball, size: tuple[int, ...]) -> dict[int, int]:
+    size = size if isinstance(size, tuple) else (size,)
+    if not 0 < len(size) <= x.ndim:
+        raise ValueError(f"size={size} needs from 1 to {x.ndim} entries, one for each of the last axes.")
+    if min(*size, *x.shape[-len(size) :]) < 1:
+        raise Refused("An empty axis can be neither the source nor the result of a resize.")
+    return dict(enumerate(size, x.ndim - len(size)))
+
+
+def from_centres(n: int, m: int) -> Array:
+    return (2 * np.arange(m) + 1) * n // (2 * m)
+
+
+def from_corners(n: int, m: int) -> Array:
+    return np.arange(m) * n // m
+
+
+def picked(sources: Callable[[int, int], Array]) -> Pick:
+    return lambda x, axis, m: x.take({axis: along_axis(sources(x.shape[axis], m), axis, x.ndim)})
+
+
+def either_side(x: Ball, axis: int, m: int) -> Ball:
+    """Where float32 can move a position across a boundary, the pixel on the other side passes too."""
+    n = x.shape[axis]
+    positions, own = (np.arange(m) + 0.5) * n / m, from_centres(n, m)
+    low, high = (np.floor(positions * (1 + side * _POSITION_ERROR)).astype(int) for side in (-1, 1))
+    other = np.where(low < own, low, high).clip(0, n - 1)
+    crosses = loosen(constant(0.0), along_axis(np.where(other != own, np.inf, 0), axis, x.ndim))
+    return where(crosses, *(x.take({axis: along_axis(each, axis, x.ndim)}) for each in (other, own)))
+
+
+_NEAREST = picked(from_centres)
+
+
+def resize_nearest(
+    x: Ball, *, size: tuple[int, ...], _pick: Pick = _NEAREST
+) -> Ball:
+    for axis, length in _sizes(x, size).items():
+        x = _pick(x, axis, length)
+    return x
+
+
+def _triangles(n: int, m: int, align_corners: bool, antialias: bool) -> _Taps:
+    """Weights that are whole numbers times one power of two, and sum to at most 1 for each output."""
+    # Lengths are in units of 1 / pixel, so that all are whole.
+    over, under = ((n - 1, m - 1) if m > 1 else (0, 1)) if align_corners else (n, m)
+    pixel, outputs = 2 * under, np.arange(m)
+    centre = 2 * over * outputs + (0 if align_corners and not antialias else over - under)
+    reach = max(2 * over, pixel) if antialias else pixel
+    slack = _POSITION_ROUNDINGS * (abs(centre) + reach)
+    spill = reach + (2 * FLOAT32.unit * slack).astype(int)
+    first, last = np.maximum(-((spill - centre) // pixel), 0), np.minimum((centre + spill) // pixel, n - 1)
+    source = first + np.arange((last - first).max() + 1)[:, None]
+    used = source <= last
+    weight = np.maximum(reach - abs(source * pixel - centre), 0) * used
+    # Antialiasing divides by the sum of the weights, which passes on their errors twice over at most.
+    slack = slack * used * (3 if antialias else 1)
+    scale = 2.0 ** -int(weight.sum(0).max() - 1).bit_length()
+    return _Taps(np.minimum(source, last), weight * scale, slack * scale)
+
+
+def _mixed(x: Ball, axis: int, taps: _Taps, level: Ball | None = None) -> Ball:
+    """Weighted sums. Errors of weights that sum to zero count only with each value's distance from `level`."""
+    values = _read(x, axis, taps)
+    total = (_masked(values, taps.weight > 0, axis) * _laid(taps.weight, axis, x.ndim)).sum(0)
+    distance = abs(values if level is None else values - level)
+    moved = where(distance < constant(math.inf), distance, 0) * _laid(taps.slack, axis, x.ndim)
+    return loosen(total, settled(moved.sum(0)))
+
+
+def ignored(y: Ball, x: Ball, axis: int, taps: _Taps) -> Ball:
+    """A value without weight has no say, even if it is not finite."""
+    return y
+
+
+def neighbours_count(y: Ball, x: Ball, axis: int, taps: _Taps) -> Ball:
+    return unbounded_where(is_special(_read(x, axis, taps)).sum(0), y)
+
+
+def whole_line_counts(y: Ball, x: Ball, axis: int, taps: _Taps) -> Ball:
+    """As in a product with a dense matrix, where zero times NaN or infinity is NaN."""
+    if y.shape == x.shape:
+        return y
+    weighed = _masked(is_special(_read(x, axis, taps)), taps.weight > 0, axis).sum(0)
+    is_spoilt = settled(weighed) < settled(is_special(x).sum(axis, keepdims=True))
+    return where(is_spoilt, constant(math.nan), y)
+
+
+def resize_linear(
+    x: Ball,
+    *,
+    size: tuple[int, ...],
+    align_corners: bool = False,
+    antialias: bool = False,
+    _weightless: Callable[[Ball, Ball, int, _Taps], Ball] = ignored,
+) -> Ball:
+    tables = {axis: _triangles(x.shape[axis], m, align_corners, antialias) for axis, m in _sizes(x, size).items()}
+    # One division at the end keeps an exact tie or zero exact.
+    y, divisor = x, constant(1.0)
+    for axis, taps in tables.items():
+        heaviest = np.take_along_axis(taps.source, taps.weight.argmax(0)[None], 0)[0]
+        level = y.take({axis: along_axis(heaviest, axis, x.ndim)})
+        y = _weightless(_mixed(y, axis, taps, level), y, axis, taps)
+        divisor = settled(divisor * along_axis(taps.weight.sum(0), axis, x.ndim))
+
+    def back(cotangent: Ball) -> list[Ball]:
+        share = cotangent / divisor
+        for axis, taps in tables.items():
+            share = _mixed(share, axis, taps.transposed(x.shape[axis]))
+        return [share]
+
+    return with_gradient(y / divisor, [x], back)
+
+
+def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
+    pair = value if isinstance(value, tuple) else (value, value)
+    if len(pair) != 2 or min(pair) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, or two of them, not {value}.")
+    return pair
+
+
+def _window_sums(x: Ball, tables: Mapping[int, _Taps]) -> Ball:
+    """One sum over a whole window, since an implementation may add it in any order."""
+    leading = len(tables)
+    laid = [
+        (axis, [_laid(table, axis, x.ndim, place, leading) for table in (taps.source, taps.weight)], taps)
+        for place, (axis, taps) in enumerate(tables.items())
+    ]
+    values = x.unsqueeze(range(leading)).take({leading + axis: source for axis, (source, _), _ in laid})
+    for _, (_, is_inside), taps in laid:
+        values = values if taps.weight.all() else where(is_inside, values, 0)
+    return values.sum(tuple(range(leading)))
+
+
+def avg_pool2d(
+    x: Ball,
+    *,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    _counts_overhang: bool = False,
+) -> Ball:
+    if x.ndim < 2:
+        raise ValueError(f"x needs at least 2 dimensions, not {x.ndim}.")
+    kernels, pads = _pair("kernel_size", kernel_size, 1), _pair("padding", padding, 0)
+    strides = kernels if stride is None else _pair("stride", stride, 1)
+    tables, divisor = {}, constant(1.0)
+    for axis, kernel, step, pad in zip(x.axes((-2, -1)), kernels, strides, pads, strict=True):
+        length = x.shape[axis]
+        count = (length + 2 * pad - kernel + (step - 1) * ceil_mode) // step + 1
+        count -= (count - 1) * step >= length + pad  # no window starts in the padding at the end
+        if 2 * pad > kernel or count < 1 or not length:
+            raise Refused(f"A window of {kernel} does not fit a length of {length} with a padding of {pad}.")
+        source = np.arange(kernel)[:, None] + np.arange(count) * step - pad
+        is_inside = (source >= 0) & (source < length)
+        tables[axis] = _Taps(source.clip(0, length - 1), is_inside * 1.0, np.zeros(source.shape))
+        counted = (source < length + pad) | _counts_overhang if count_include_pad else is_inside
+        divisor = settled(divisor * along_axis(counted.sum(0, np.float64), axis, x.ndim))
+
+    def back(cotangent: Ball) -> list[Ball]:
+        readers = {axis: taps.transposed(x.shape[axis]) for axis, taps in tables.items()}
+        return [_window_sums(cotangent / divisor, readers)]
+
+    return with_gradient(_window_sums(x, tables) / divisor, [x], back)
