@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from ..binding import Binder, Binding, Call, Native, Unsupported, absent
+from ..dialect import common_float
 from .axes import TORCH_NAMES, flattens
 
 
@@ -21,7 +22,9 @@ def _grids(np: str) -> dict[str, Binder]:
 
 def _zoom(scipy: str, order: int) -> Binder:
     # It has no float16, and every value passes through a float64.
-    native = Native(f"{scipy}.ndimage.zoom", lacks_dtypes=("float16", "int64", "uint64"), lacks={"antialias": False})
+    native = Native(
+        f"{scipy}.ndimage.zoom", lacks_dtypes=("float16", "int64", "uint64"), lacks={"antialias": False}
+    )
 
     def bind(call: Call) -> Binding:
         shape = call.array().shape
@@ -70,6 +73,9 @@ def _torch_linspace(call: Call) -> Binding:
     native = Native("torch.linspace", {"num": "steps"}, lacks={"endpoint": True}, needs={"num": 50})
     if call.wrt:
         raise Unsupported("torch.linspace has no gradient")
+    if any(call.array(name).is_float for name in call.operands) and not call.has("dtype"):
+        # It would take its default dtype even beside a tensor.
+        call = replace(call, params={**call.params, "dtype": common_float(call.dtypes)})
     return native.bind(call, call.with_dtype_from("torch") | _torch_device(call))
 
 

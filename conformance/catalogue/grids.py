@@ -55,7 +55,9 @@ def aranges(draw: Draw) -> Signature:
 
 def _sorted(values: Array) -> Array:
     """NaN last, which ml_dtypes' formats do not promise."""
-    return values[np.argsort(values if values.dtype not in FORMATS else values.astype(np.float64), kind="stable")]
+    return values[
+        np.argsort(values if values.dtype not in FORMATS else values.astype(np.float64), kind="stable")
+    ]
 
 
 @role
@@ -140,9 +142,13 @@ def _exact_ends(arguments: Arguments, got: Array) -> Bounds | None:
     return Bounds(low, high)
 
 
-def _within_the_values(arguments: Arguments, got: Array) -> Bounds:
+def _within_the_values(arguments: Arguments, got: Array) -> Bounds | None:
     values = np.asarray(arguments["fp"]).astype(np.float64)
-    return Bounds(values.min(), values.max()) if values.size > 1 else Bounds(-np.inf, np.inf)
+    return (
+        Bounds(values.min(), values.max())
+        if values.min() < values.max() and not np.isnan(got).any()
+        else None
+    )
 
 
 def _least_width(arguments: Arguments) -> Arguments:
@@ -169,17 +175,12 @@ _ROUNDS_FIRST = Cause(
     "Points are computed in floating point, so one that is whole or nearly so can land on the next integer.",
     "Compute the points in integers.",
 )
-_LINES = (
-    Variant(
-        Cause(
-            "slope-out-of-range",
-            "lossy",
-            "The difference of the two ends, or the slope, leaves the range although the result does not.",
-            "Weigh the two ends instead: (1 - t) a + t b.",
-        ),
-        {"_line": grids.by_slope},
-    ),
-    Variant(NOT_FINITE_NEIGHBOUR, {"_line": grids.open_beside_specials}, shows_as_nan=True),
+_SPREADS_SPECIALS = Variant(NOT_FINITE_NEIGHBOUR, {"_spreads_specials": True}, shows_as_nan=True)
+_STEP_TRUNCATED = Cause(
+    "step-truncated",
+    "wrong",
+    "For an integer dtype, the start and the step are truncated instead of each element.",
+    "Compute the range in floating point, and convert it.",
 )
 
 
@@ -196,16 +197,20 @@ LINSPACE = Operator(
         _default_float32(lambda arguments: not arguments.get("dtype")),
         Variant(_TRUNCATED, {"_floors": False}, _gives_integers, combines=True),
         Variant(_ROUNDS_FIRST, {"_rounds_first": True}, _gives_integers),
-        *_LINES,
+        _SPREADS_SPECIALS,
     ),
     invariants=(
         Invariant(
-            Cause("inexact-end", "lossy", "The first or last point is not the one that was given.", "Store it."),
+            Cause(
+                "inexact-end", "lossy", "The first or last point is not the one that was given.", "Store it."
+            ),
             _exact_ends,
         ),
     ),
     questions=(
-        Question("grids", "What dtype is the default?", {"start": 0, "stop": 1}, "float64", {_FLOAT32: "float32"}),
+        Question(
+            "grids", "What dtype is the default?", {"start": 0, "stop": 1}, "float64", {_FLOAT32: "float32"}
+        ),
         Question(
             "grids",
             "How do points become integers?",
@@ -238,23 +243,10 @@ ARANGE = Operator(
             {"_elements": grids.from_first_two},
             _gives_floats,
         ),
-        Variant(
-            Cause(
-                "step-truncated",
-                "wrong",
-                "The step is the difference of the first two elements as integers, so its fraction is lost.",
-                "Compute the range in floating point, and convert it.",
-            ),
-            {"_elements": grids.from_first_two},
-            _truncates_fractions,
-        ),
-        Variant(
-            Cause(
-                "arguments-truncated",
-                "wrong",
-                "The start, the stop and the step are truncated to integers, instead of each element.",
-                "Compute the range in floating point, and convert it.",
-            ),
+        Variant(_STEP_TRUNCATED, {"_elements": grids.from_first_two}, _truncates_fractions),
+        Variant(_STEP_TRUNCATED, {"_elements": grids.from_stored_arguments}, _truncates_fractions),
+        Variant(  # and the length follows from those
+            _STEP_TRUNCATED,
             lambda arguments: {name: math.trunc(arguments[name]) for name in ("start", "stop", "step")},
             _gives_integers,
         ),
@@ -291,7 +283,7 @@ INTERP = Operator(
     interpolations,
     dtype=common.float_dtype,
     variants=(
-        *_LINES,
+        _SPREADS_SPECIALS,
         Variant(
             Cause(
                 "close-knots-merged",
@@ -305,7 +297,12 @@ INTERP = Operator(
     ),
     invariants=(
         Invariant(
-            Cause("outside-the-values", "lossy", "A result lies beyond the values that it is between.", "Clip it."),
+            Cause(
+                "outside-the-values",
+                "lossy",
+                "A result lies beyond the values that it is between.",
+                "Clip it.",
+            ),
             _within_the_values,
         ),
     ),
@@ -321,9 +318,21 @@ SEARCHSORTED = Operator(
     dtype=lambda dtypes, params: DTYPES["int64"],
     variants=(
         Variant(
-            Cause("int32-indices", "convention", "Indices are int32, where NumPy's are int64.", "Convert them."),
+            Cause(
+                "int32-indices", "convention", "Indices are int32, where NumPy's are int64.", "Convert them."
+            ),
             dtype=lambda dtype: DTYPES["int32"],
             combines=True,
+        ),
+        Variant(
+            Cause(
+                "nan-not-ordered",
+                "convention",
+                "NaN is not taken for the largest value, so a NaN in the sorted array misleads the search.",
+                "Remove NaN from the sorted array first.",
+            ),
+            {"_orders_nan": False},
+            lambda arguments: arguments["x"].dtype in FORMATS,
         ),
         Variant(
             Cause("other-side", "convention", "Equal values are placed on the other side.", "Swap side."),

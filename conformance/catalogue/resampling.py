@@ -19,6 +19,7 @@ Order = Callable[[Array, Array, Array], Array]
 _ORDERS: tuple[Order, ...] = (
     lambda centre, n, m: centre * (n / m),
     lambda centre, n, m: centre * (n / m) - 0.5 + 0.5,
+    lambda centre, n, m: (centre.astype(np.float64) * (n / m) - 0.5).astype(n.dtype) + 0.5,  # fused
     lambda centre, n, m: centre * n * (1 / m),
     lambda centre, n, m: centre * (n * (1 / m)),
     lambda centre, n, m: centre / (m / n),
@@ -164,13 +165,22 @@ RESIZE_LINEAR = Operator(
     linear_resizes,
     dtype=common.float_dtype,
     variants=(
-        Variant(_ANTIALIAS, {"antialias": True}, lambda arguments: "antialias" not in arguments, combines=True),
+        Variant(
+            _ANTIALIAS, {"antialias": True}, lambda arguments: "antialias" not in arguments, combines=True
+        ),
         _toggled(
             "align_corners",
             False,
             Cause("other-alignment", "convention", "align_corners is taken the other way.", "Swap it."),
         ),
-        Variant(NOT_FINITE_NEIGHBOUR, {"_weightless": resampling.neighbours_count}, _has_floats, shows_as_nan=True),
+        Variant(
+            NOT_FINITE_NEIGHBOUR, {"_weightless": resampling.neighbours_count}, _has_floats, shows_as_nan=True
+        ),
+        Variant(
+            Cause("complementary-weight", "lossy", "One weight is 1 minus the other, and so has its error."),
+            {"_complements": True},
+            lambda arguments: arguments["x"].dtype.itemsize == 2,  # wider ones have the position's slack
+        ),
         Variant(
             Cause(
                 "dense-weights",
@@ -203,7 +213,9 @@ AVG_POOL2D = Operator(
         _toggled(
             "count_include_pad",
             True,
-            Cause("other-padding-count", "convention", "count_include_pad is taken the other way.", "Swap it."),
+            Cause(
+                "other-padding-count", "convention", "count_include_pad is taken the other way.", "Swap it."
+            ),
         ),
         Variant(
             Cause(

@@ -15,7 +15,6 @@ from conformance.references.ball import (
     constant,
     doubt,
     is_nan,
-    loosen,
     maximum,
     minimum,
     settled,
@@ -25,8 +24,6 @@ from conformance.references.ball import (
 )
 from conformance.references.formats import DTYPES, Array
 from conformance.references.operators.openness import is_special, unbounded_where
-
-Line = Callable[[Ball, Ball, Ball, Ball], Ball]  # two ends, the way gone and the whole way: zero, with a budget
 
 _LONGEST = 2**31
 
@@ -47,23 +44,10 @@ def _between(a: Ball, b: Ball, to_a: Ball, to_b: Ball, width: Ball) -> Ball:
     return settled((where(to_a.equals(0), 0, a * to_a) + where(to_b.equals(0), 0, b * to_b)) / width)
 
 
-def weighted(a: Ball, b: Ball, gone: Ball, width: Ball) -> Ball:
-    """The budget of (1 - t) a + t b, and of a + t (b - a), whose terms cancel in other places."""
-    t = gone / width
-    return loosen(doubt((1 - t) * a + t * b), settled(_finite(abs(t * b - t * a))))
-
-
-def _finite(x: Ball) -> Ball:
-    return where(is_special(x), 0, x)
-
-
-def by_slope(a: Ball, b: Ball, gone: Ball, width: Ball) -> Ball:
-    """Its difference and its slope can leave the range."""
-    return doubt((b - a) / width * gone + a) + weighted(a, b, gone, width)
-
-
-def open_beside_specials(a: Ball, b: Ball, gone: Ball, width: Ball) -> Ball:
-    return unbounded_where(maximum(is_special(a), is_special(b)), weighted(a, b, gone, width))
+def _line(a: Ball, b: Ball, gone: Ball, width: Ball, *, spreads_specials: bool) -> Ball:
+    """Zero, with the budget of the textbook formula. Once doubled, that holds (1 - t) a + t b too."""
+    zero = doubt((b - a) / width * gone + a)
+    return unbounded_where(maximum(is_special(a), is_special(b)), zero) if spreads_specials else zero
 
 
 def linspace(
@@ -73,7 +57,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     dtype: str | None = None,
-    _line: Line = weighted,
+    _spreads_specials: bool = False,
     _floors: bool = True,
     _rounds_first: bool = False,
 ) -> Ball:
@@ -86,9 +70,11 @@ def linspace(
     scale = 2.0 ** -(steps - 1).bit_length()  # so that no product is larger than the ends
     exact = _between(first, last, *(constant(each * scale) for each in (steps - counts, counts, steps)))
     gone, width = constant(counts), constant(float(steps))
-    rounded = exact + _line(first, last, gone, width)
+    rounded = exact + _line(first, last, gone, width, spreads_specials=_spreads_specials)
     if _is_integer(dtype):
-        return _whole(rounded if _rounds_first else exact, str(dtype), floors=_floors, is_exact=not _rounds_first)
+        return _whole(
+            rounded if _rounds_first else exact, str(dtype), floors=_floors, is_exact=not _rounds_first
+        )
 
     def back(cotangent: Ball) -> list[Ball]:
         to_stop = cotangent * gone
@@ -109,6 +95,10 @@ def _stored(value: float, dtype: str) -> float:
 def from_first_two(start: float, step: float, count: int, dtype: str) -> Ball:
     first = _stored(start, dtype)
     return multiplied(first, _stored(start + step, dtype) - first, count, dtype)
+
+
+def from_stored_arguments(start: float, step: float, count: int, dtype: str) -> Ball:
+    return multiplied(_stored(start, dtype), _stored(step, dtype), count, dtype)
 
 
 def accumulated(start: float, step: float, count: int, dtype: str) -> Ball:
@@ -171,18 +161,30 @@ def _count(x: Ball, shape: tuple[int, ...], is_passed: Callable[[Ball], Ball]) -
     return count
 
 
-def nan_last(a: Ball, b: Ball) -> Ball:
+def _precedes(a: Ball, b: Ball) -> Ball:
     return maximum(a < b, is_nan(a) < is_nan(b))
 
 
-def searchsorted(
-    x: Ball, y: Ball, *, side: str = "left", _less: Callable[[Ball, Ball], Ball] = nan_last
-) -> Ball:
+def _bisected_without_nan(x: Ball, y: Ball, side: str) -> Ball:
+    """The textbook bisection, which goes right unless a comparison says otherwise. With NaN none does."""
+    low, high = constant(0.0).broadcast_to(y.shape), constant(float(x.size)).broadcast_to(y.shape)
+    for _ in range(x.size.bit_length()):
+        middle = settled(to_integer((low + high) / 2, "truncate"))
+        probe = _clipped_at(x, middle)
+        stops = y < probe if side == "right" else maximum(y < probe, y.equals(probe))
+        goes_left = settled(maximum(stops, low.equals(high)))
+        low, high = settled(where(goes_left, low, middle + 1)), where(goes_left, middle, high)
+    return low
+
+
+def searchsorted(x: Ball, y: Ball, *, side: str = "left", _orders_nan: bool = True) -> Ball:
     if x.ndim != 1:
         raise ValueError(f"x must have 1 dimension, not {x.ndim}.")
+    if not _orders_nan:
+        return _bisected_without_nan(x, y, side)
 
     def is_passed(element: Ball) -> Ball:
-        return _less(element, y) if side == "left" else where(_less(y, element), 0, 1)
+        return _precedes(element, y) if side == "left" else where(_precedes(y, element), 0, 1)
 
     count = _count(x, y.shape, is_passed)
     if not x.size:
@@ -191,10 +193,10 @@ def searchsorted(
     in_doubt = maximum(*(doubt(is_passed(_clipped_at(x, each))) for each in (settled(count - 1), count)))
     count = where(in_doubt, constant(-float(x.size)), count)
     lower, upper = _neighbours(x)
-    return unbounded_where(nan_last(upper, lower).sum(), count)  # unsorted input has no right answer
+    return unbounded_where(_precedes(upper, lower).sum(), count)  # unsorted input has no right answer
 
 
-def interp(x: Ball, xp: Ball, fp: Ball, *, _line: Line = weighted, _least_width: float = 0) -> Ball:
+def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _least_width: float = 0) -> Ball:
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError(f"xp and fp must be vectors of one length, not of shapes {xp.shape} and {fp.shape}.")
     if not xp.size:
@@ -206,25 +208,31 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _line: Line = weighted, _least_width:
     held = settled(minimum(maximum(x, xa), xb))
     width = xb - xa if xp.size > 1 else constant(1.0)
     gone = held - xa
+    is_inside = where(x > xa, x < xb, 0)
     if _least_width:
-        gone = where(maximum(settled(width > constant(_least_width)), x > xb), gone, 0)
+        is_apart = settled(width > constant(_least_width))
+        gone, is_inside = where(maximum(is_apart, x > xb), gone, 0), where(is_apart, is_inside, 0)
     exact = _between(fa, fb, settled(width) - settled(gone), settled(gone), settled(width))
     lower, upper = _neighbours(xp)
     is_invalid = where(lower < upper, 0, 1).sum() + is_special(xp).sum()
 
     def back(cotangent: Ball) -> list[Ball]:
-        is_inside = where(x > xa, x < xb, 0)
+        is_open = is_invalid + is_special(x).sum() + is_special(fp).sum() if _spreads_specials else is_invalid
         to_x = where(settled(is_inside), cotangent * ((fb - fa) / width), 0)
         has_no_slope = maximum(maximum(x.equals(xa), x.equals(xb)), is_nan(x))
         # Each knot, along a new last axis, looks at every point.
         knots, every = along_axis(np.arange(xp.size, dtype=np.float64), x.ndim, x.ndim + 1), x.axes(None)
         whole, part = (each.unsqueeze([-1]) for each in (cotangent, cotangent * gone / width))
         is_low, is_high = (each.unsqueeze([-1]).equals(knots) for each in (low, high))
-        to_fp = where(is_low, whole, 0).sum(every) + (where(is_high, part, 0) - where(is_low, part, 0)).sum(every)
+        to_fp = where(is_low, whole, 0).sum(every) + (where(is_high, part, 0) - where(is_low, part, 0)).sum(
+            every
+        )
         return [
-            unbounded_where(has_no_slope + is_invalid, to_x),
-            unbounded_where(is_nan(x).sum() + is_invalid, to_fp),
+            unbounded_where(has_no_slope + is_open, to_x),
+            unbounded_where(is_nan(x).sum() + is_open, to_fp),
         ]
 
-    value = unbounded_where(is_invalid, exact + _line(fa, fb, gone, width))
+    value = unbounded_where(
+        is_invalid, exact + _line(fa, fb, gone, width, spreads_specials=_spreads_specials)
+    )
     return with_gradient(value, [x, fp], back)

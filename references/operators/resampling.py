@@ -13,6 +13,7 @@ from conformance.references.ball import (
     Refused,
     along_axis,
     constant,
+    doubt,
     loosen,
     settled,
     where,
@@ -46,6 +47,9 @@ class _Taps(NamedTuple):
         places = order[np.where(used, counts.cumsum() - counts + turn, 0)]
         tap, output = tap[places], output[places]
         return _Taps(output, self.weight[tap, output] * used, self.slack[tap, output] * used)
+
+
+Tables = Mapping[int, _Taps]  # by axis
 
 
 def _laid(table: Array, axis: int, rank: int, place: int = 0, leading: int = 1) -> Ball:
@@ -95,9 +99,7 @@ def either_side(x: Ball, axis: int, m: int) -> Ball:
 _NEAREST = picked(from_centres)
 
 
-def resize_nearest(
-    x: Ball, *, size: tuple[int, ...], _pick: Pick = _NEAREST
-) -> Ball:
+def resize_nearest(x: Ball, *, size: tuple[int, ...], _pick: Pick = _NEAREST) -> Ball:
     for axis, length in _sizes(x, size).items():
         x = _pick(x, axis, length)
     return x
@@ -122,30 +124,37 @@ def _triangles(n: int, m: int, align_corners: bool, antialias: bool) -> _Taps:
     return _Taps(np.minimum(source, last), weight * scale, slack * scale)
 
 
-def _mixed(x: Ball, axis: int, taps: _Taps, level: Ball | None = None) -> Ball:
+def _mixed(x: Ball, axis: int, taps: _Taps, level: Ball | None, *, complements: bool) -> Ball:
     """Weighted sums. Errors of weights that sum to zero count only with each value's distance from `level`."""
     values = _read(x, axis, taps)
     total = (_masked(values, taps.weight > 0, axis) * _laid(taps.weight, axis, x.ndim)).sum(0)
     distance = abs(values if level is None else values - level)
-    moved = where(distance < constant(math.inf), distance, 0) * _laid(taps.slack, axis, x.ndim)
-    return loosen(total, settled(moved.sum(0)))
+    distance = settled(where(distance < constant(math.inf), distance, 0))
+    if complements:  # a weight taken as 1 - w has the rounding error of the whole
+        total = total + doubt(distance * _laid(taps.weight.max() * (taps.slack > 0), axis, x.ndim)).sum(0)
+    return loosen(total, settled((distance * _laid(taps.slack, axis, x.ndim)).sum(0)))
 
 
-def ignored(y: Ball, x: Ball, axis: int, taps: _Taps) -> Ball:
+def ignored(y: Ball, x: Ball, tables: Tables) -> Ball:
     """A value without weight has no say, even if it is not finite."""
     return y
 
 
-def neighbours_count(y: Ball, x: Ball, axis: int, taps: _Taps) -> Ball:
-    return unbounded_where(is_special(_read(x, axis, taps)).sum(0), y)
+def neighbours_count(y: Ball, x: Ball, tables: Tables) -> Ball:
+    count = is_special(x)
+    for axis, taps in tables.items():
+        near = np.concatenate([taps.source, taps.source[-1:] + 1]).clip(0, x.shape[axis] - 1)
+        count = _read(count, axis, taps._replace(source=near)).sum(0)
+    return unbounded_where(count, y)
 
 
-def whole_line_counts(y: Ball, x: Ball, axis: int, taps: _Taps) -> Ball:
-    """As in a product with a dense matrix, where zero times NaN or infinity is NaN."""
-    if y.shape == x.shape:
-        return y
-    weighed = _masked(is_special(_read(x, axis, taps)), taps.weight > 0, axis).sum(0)
-    is_spoilt = settled(weighed) < settled(is_special(x).sum(axis, keepdims=True))
+def whole_line_counts(y: Ball, x: Ball, tables: Tables) -> Ball:
+    """As in a product with dense matrices, where zero times NaN or infinity is NaN."""
+    resized = tuple(axis for axis in tables if y.shape[axis] != x.shape[axis])
+    weighed = is_special(x)
+    for axis in resized:
+        weighed = _masked(_read(weighed, axis, tables[axis]), tables[axis].weight > 0, axis).sum(0)
+    is_spoilt = settled(weighed) < settled(is_special(x).sum(resized, keepdims=True))
     return where(is_spoilt, constant(math.nan), y)
 
 
@@ -155,24 +164,27 @@ def resize_linear(
     size: tuple[int, ...],
     align_corners: bool = False,
     antialias: bool = False,
-    _weightless: Callable[[Ball, Ball, int, _Taps], Ball] = ignored,
+    _weightless: Callable[[Ball, Ball, Tables], Ball] = ignored,
+    _complements: bool = False,
 ) -> Ball:
-    tables = {axis: _triangles(x.shape[axis], m, align_corners, antialias) for axis, m in _sizes(x, size).items()}
+    tables = {
+        axis: _triangles(x.shape[axis], m, align_corners, antialias) for axis, m in _sizes(x, size).items()
+    }
     # One division at the end keeps an exact tie or zero exact.
     y, divisor = x, constant(1.0)
     for axis, taps in tables.items():
         heaviest = np.take_along_axis(taps.source, taps.weight.argmax(0)[None], 0)[0]
         level = y.take({axis: along_axis(heaviest, axis, x.ndim)})
-        y = _weightless(_mixed(y, axis, taps, level), y, axis, taps)
+        y = _mixed(y, axis, taps, level, complements=_complements)
         divisor = settled(divisor * along_axis(taps.weight.sum(0), axis, x.ndim))
 
     def back(cotangent: Ball) -> list[Ball]:
         share = cotangent / divisor
         for axis, taps in tables.items():
-            share = _mixed(share, axis, taps.transposed(x.shape[axis]))
+            share = _mixed(share, axis, taps.transposed(x.shape[axis]), None, complements=_complements)
         return [share]
 
-    return with_gradient(y / divisor, [x], back)
+    return with_gradient(_weightless(y / divisor, x, tables), [x], back)
 
 
 def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
@@ -182,7 +194,7 @@ def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
     return pair
 
 
-def _window_sums(x: Ball, tables: Mapping[int, _Taps]) -> Ball:
+def _window_sums(x: Ball, tables: Tables) -> Ball:
     """One sum over a whole window, since an implementation may add it in any order."""
     leading = len(tables)
     laid = [
