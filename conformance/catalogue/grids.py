@@ -237,7 +237,7 @@ ARANGE = Operator(
             Cause(
                 "step-from-first-two",
                 "lossy",
-                "The step is the difference of the first two elements as stored, and its error grows with the index.",
+                "The step is the difference of the first two stored elements, so its error adds up.",
                 "Use start + step * arange(n), or linspace.",
             ),
             {"_elements": grids.from_first_two},

@@ -98,7 +98,7 @@ def _toggled(name: str, default: bool, cause: Cause) -> Variant:
 NOT_FINITE_NEIGHBOUR = Cause(
     "non-finite-neighbour",
     "lossy",
-    "Interpolating beside an infinity or NaN gives NaN, even where it has no weight or the result is infinite.",
+    "Interpolating gives NaN beside a value that is not finite, even one that has no weight.",
     "Replace non-finite values before interpolating.",
 )
 _CORNER = Cause(

@@ -125,7 +125,7 @@ def _triangles(n: int, m: int, align_corners: bool, antialias: bool) -> _Taps:
 
 
 def _mixed(x: Ball, axis: int, taps: _Taps, level: Ball | None, *, complements: bool) -> Ball:
-    """Weighted sums. Errors of weights that sum to zero count only with each value's distance from `level`."""
+    """Weighted sums. Errors of weights that sum to zero count only with the distance from `level`."""
     values = _read(x, axis, taps)
     total = (_masked(values, taps.weight > 0, axis) * _laid(taps.weight, axis, x.ndim)).sum(0)
     distance = abs(values if level is None else values - level)
