@@ -24,12 +24,22 @@ def _scipy_cdist(scipy: str, dtypes: tuple[str, ...]) -> Binder:
     return bind
 
 
+def _scipy_softmax(scipy: str) -> Binder:
+    def bind(call: Call) -> Binding:
+        native, shape = Native(f"{scipy}.special.{call.operator}", floats_only=True), call.array().shape
+        if any(shape[axis] == 0 for axis in resolve_axes(call.params.get("axis"), len(shape))):
+            native.refuse("empty axis")
+        return native(call)
+
+    return bind
+
+
 def _numpy_like(library: str, scipy: str) -> dict[str, Binder]:
     return {
         **absent(library, f"{_NORMS} {_LOSSES} pairwise_distance conv2d attention"),
         "cdist": _scipy_cdist(scipy, ("float64",)),  # it widens every other dtype
-        "log_softmax": Native(f"{scipy}.special.log_softmax", floats_only=True),
-        "softmax": Native(f"{scipy}.special.softmax", floats_only=True),
+        "log_softmax": _scipy_softmax(scipy),
+        "softmax": _scipy_softmax(scipy),
     }
 
 

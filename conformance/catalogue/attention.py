@@ -106,7 +106,9 @@ def _length_gap(arguments: Arguments) -> int:
 
 
 EMPTY_ROWS = {
-    result: replace(logits.empty_row_gives(result, shares), when=_is_masked, combines=True)
+    result: replace(
+        logits.empty_row_gives(result, shares), when=_is_masked, combines=True, shows_as_nan=result == "NaN"
+    )
     for result, shares in (("NaN", softmax.nan_if_empty), ("equal weights", softmax.uniform_if_empty))
 }
 BOTTOM_RIGHT = Variant(

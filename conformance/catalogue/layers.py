@@ -144,7 +144,18 @@ MACHINE_EPS = Variant(
     when=lambda arguments: "eps" not in arguments,
     combines=True,
 )
-GAIN_VARIANTS = (EPS_IGNORED, *EPS_PLACES.values(), normalize.ESTIMATED_RSQRT)
+ZERO_GAIN = Variant(
+    Cause(
+        "zero-spread-gives-zero",
+        "convention",
+        "With eps 0, input that has no spread is normalised to 0 instead of 0/0 = NaN.",
+        "Pass a positive eps.",
+    ),
+    {"_gain": normalization.eps_left_out},
+    when=lambda arguments: not _uses_eps(arguments),
+    singular=True,
+)
+GAIN_VARIANTS = (EPS_IGNORED, ZERO_GAIN, *EPS_PLACES.values(), normalize.ESTIMATED_RSQRT)
 UNBIASED = Variant(
     Cause(
         "unbiased-variance",
@@ -254,7 +265,13 @@ L2_NORMALIZE = Operator(
     layers.l2_normalize,
     _rows,
     dtype=common.float_dtype,
-    variants=(SECOND_AXIS, normalize.eps_underflows(1e-12), EPS_IGNORED, *NORM_EPS_PLACES.values()),
+    variants=(
+        SECOND_AXIS,
+        normalize.eps_underflows(1e-12),
+        EPS_IGNORED,
+        ZERO_GAIN,
+        *NORM_EPS_PLACES.values(),
+    ),
     invariants=(
         Invariant(
             Cause("unit-vector-beyond-one", "lossy", "An element of a unit vector lies outside [-1, 1]."),

@@ -138,7 +138,7 @@ def empty_row_gives(result: str, shares: softmax.Shares) -> Variant:
         f"A row in which everything is masked gets {result}.",
         "Keep one element of each row, or overwrite such rows afterwards.",
     )
-    return Variant(cause, {"_shares": shares}, singular=True)
+    return Variant(cause, {"_shares": shares})
 
 
 EMPTY_ROW_ZEROS = empty_row_gives("zeros", softmax.zeros_if_empty)

@@ -132,7 +132,8 @@ def binary_cross_entropy(
     if _least_divisor:
         slope = (x - target) / maximum(x * (1 - x), _least_divisor)
     else:
-        slope = where(log_no < floor, 0, (1 - target) / (1 - x)) - where(log_yes < floor, 0, target / x)
+        pull = target / where(target.equals(0), 1, x)
+        slope = where(log_no < floor, 0, (1 - target) / (1 - x)) - where(log_yes < floor, 0, pull)
     result = _reduced(with_slopes(losses, (x, slope)) * _fitted("weight", weight, x), reduction)
     outside = _is_no_probability(x) + _is_no_probability(target)
     return refuse_if(outside, "x and target must lie in [0, 1].", result)
