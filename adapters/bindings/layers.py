@@ -81,6 +81,13 @@ def _torch_batch_norm(call: Call) -> Binding:
     return native.spelt(f"({y.expression}, mean, var)") if call.container else y
 
 
+def _torch_group_norm(call: Call) -> Binding:
+    native = _functional("group_norm", groups="num_groups")
+    if math.prod(call.array().shape) == call.params["groups"]:
+        native.refuse("lone sample with one value per group")
+    return native(call)
+
+
 def _torch_product(call: Call) -> Binding:
     native = Native(f"torch.{call.operator}", floats_only=call.device == "cuda")
     if call.operator == "dot" and any(len(call.array(name).shape) != 1 for name in call.inputs):
@@ -103,7 +110,7 @@ TORCH: dict[str, Binder] = {
     "batch_norm": _torch_batch_norm,
     "cdist": Native("torch.cdist", floats_only=True),
     "dot": _torch_product,
-    "group_norm": _functional("group_norm", groups="num_groups"),
+    "group_norm": _torch_group_norm,
     "l2_normalize": _functional("normalize"),
     "layer_norm": _torch_trailing_norm,
     "log_softmax": _torch_softmax,

@@ -11,7 +11,7 @@ import numpy as np
 from conformance.catalogue import common
 from conformance.catalogue import normalization as normalize
 from conformance.catalogue.common import floats
-from conformance.catalogue.statistics import reduced_axes
+from conformance.catalogue.statistics import reduced_axes, staple
 from conformance.causes import ACCEPTS_REFUSED, Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
 from conformance.recipes import Source, role
@@ -245,6 +245,11 @@ def _zero_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
     return normalize.CONSTANT_NOT_ZEROED.bounds({"x": arguments["x"], "axis": arguments.get("axis", -1)}, got)
 
 
+def _without_offset(arguments: Arguments) -> Arguments | None:
+    """Nothing is subtracted from x, and the squares of an offset do not add up exactly."""
+    return None if (arguments["x"] > 0).all() else {}
+
+
 def _where_eps_goes(arguments: Arguments, own: str, places: dict[str, Variant]) -> Question:
     answers = {variant.cause: divisor for divisor, variant in places.items()}
     return Question("epsilon", "Where does it go?", {**arguments, "eps": 2**-8}, own, answers)
@@ -259,6 +264,8 @@ _LAYER: dict[str, Any] = {
     "differentiable": ("x", *_AFFINE),
     "recipes": ("vast_constant",),
 }
+_ROWS: dict[str, Any] = {"shares": {"huge": 0}, "staples": (staple((2, 3), axis=-1),)}
+_UNCENTRED = {**_ROWS, "order_proof": _without_offset}
 _FEATURE_MAPS = {**_LAYER, "shares": {"medium": 2, "strided": 0, "huge": 0}}
 
 L2_NORMALIZE = Operator(
@@ -288,7 +295,7 @@ L2_NORMALIZE = Operator(
             {SECOND_AXIS.cause: "the second"},
         ),
     ),
-    shares={"huge": 0},
+    **_UNCENTRED,
 )
 RMS_NORM = Operator(
     layers.rms_norm,
@@ -307,7 +314,7 @@ RMS_NORM = Operator(
     ),
     tensors=("weight",),
     differentiable=("x", "weight"),
-    shares={"huge": 0},
+    **_UNCENTRED,
 )
 LAYER_NORM = Operator(
     layers.layer_norm,
@@ -318,8 +325,7 @@ LAYER_NORM = Operator(
         Question("ddof", "What is the divisor?", {"x": floats(0, 2, 7)}, "n", {UNBIASED.cause: "n - 1"}),
         _where_eps_goes({"x": _SMALL}, "sqrt(var + eps)", EPS_PLACES),
     ),
-    shares={"huge": 0},
-    **_LAYER,
+    **_LAYER | _ROWS,
 )
 GROUP_NORM = Operator(layers.group_norm, groupings, variants=CENTRING_VARIANTS, **_FEATURE_MAPS)
 INSTANCE_NORM = Operator(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -175,6 +176,16 @@ def _takes_mean(arguments: Arguments) -> bool:
     return bool(arguments.get("reduction", "mean") == "mean")
 
 
+ZERO_TIMES_INFINITY = Variant(
+    Cause(
+        "zero-times-infinity",
+        "wrong",
+        "A term whose weight is zero is multiplied out, so a masked logit or an ignored row gives NaN.",
+        "Select the terms that count, or mask with a large finite number.",
+    ),
+    {"_times": mul},
+    shows_as_nan=True,
+)
 MEAN_OVER_EVERY_ROW = Variant(
     Cause(
         "mean-over-every-row",
@@ -226,7 +237,7 @@ _LOSS: dict[str, Any] = {
 CROSS_ENTROPY = Operator(
     losses.cross_entropy,
     classifications,
-    variants=(*logits.LOGIT_VARIANTS, MEAN_OVER_EVERY_ROW),
+    variants=(*logits.LOGIT_VARIANTS, ZERO_TIMES_INFINITY, MEAN_OVER_EVERY_ROW),
     questions=(
         Question(
             "weights",
@@ -302,7 +313,7 @@ BINARY_CROSS_ENTROPY_WITH_LOGITS = Operator(
 KL_DIV = Operator(
     losses.kl_div,
     divergences,
-    variants=(MEAN_PER_SAMPLE,),
+    variants=(ZERO_TIMES_INFINITY, MEAN_PER_SAMPLE),
     questions=(
         Question(
             "weights",

@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.catalogue import common
 from conformance.catalogue.common import floats, has_eps
-from conformance.catalogue.statistics import reduced_axes, reduced_count
+from conformance.catalogue.statistics import reduced_axes, reduced_count, staple
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
 from conformance.recipes import Source, recipe
@@ -247,6 +247,7 @@ NORMALIZE = Operator(
     tensors=("mean", "stddev"),
     scalars=("mean", "stddev"),
     recipes=("vast_constant",),
+    staples=(staple((2, 3), axis=-1, eps=1e-5),),
     ragged=True,
     rounds_to_integers=True,
 )

@@ -13,7 +13,7 @@ from conformance.declarations import Arguments, Bounds, Differentiate, Invariant
 from conformance.graphs import reverse_pass
 from conformance.references.ball import Ball, Shape, along_axis
 from conformance.references.operators import products
-from conformance.signatures import ABSENT, Draw, Signature
+from conformance.signatures import ABSENT, Draw, Operand, Signature
 
 
 def similarities(draw: Draw) -> Signature:
@@ -216,6 +216,8 @@ COSINE_SIMILARITY = Operator(
         ),
     ),
     differentiable=("x", "y"),
+    # The default eps, and enough rows that some cosine of a row with itself rounds above 1.
+    staples=(Signature({"x": Operand((6, 5)), "y": Operand((6, 5), "partner")}, {"axis": -1}),),
 )
 MATMUL = Operator(
     products.matmul,

@@ -14,20 +14,22 @@ from conformance.references.ball import (
     constant,
     differentiated_as,
     is_nan,
-    loosen,
     maximum,
     minimum,
     refuse_if,
     square,
     where,
+    with_gradient,
     with_slopes,
 )
 from conformance.references.formats import FORMATS
 from conformance.references.functions import exp, log, log1p, logaddexp
-from conformance.references.operators.lines import INF, unbounded
+from conformance.references.operators.lines import unbounded
 from conformance.references.operators.softmax import Shift, log_total, peak_of, subtracted
-from conformance.references.operators.storage import Store, kept_wide
+from conformance.references.operators.storage import Store, kept_wide, one_rounding_of
 from conformance.references.regions import exact_dtype
+
+Times = Callable[[Ball, Ball], Ball]
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -68,6 +70,7 @@ def cross_entropy(
     reduction: str = "mean",
     _shift: Shift = subtracted,
     _store: Store = kept_wide,
+    _times: Times = _weighted,
     _counts_every_row: bool = False,
 ) -> Ball:
     if x.ndim != 2 or not x.shape[1] or target.shape != (x.shape[:1] if has_classes(target) else x.shape):
@@ -85,18 +88,18 @@ def cross_entropy(
 
     peak = peak_of(x, 1)
     gaps = _shift(x, peak)
-    level = log_total(gaps, peak, 1, _store, _weighted)  # so a NaN in an ignored row reaches no gradient
+    level = log_total(gaps, peak, 1, _store, _times)  # so a NaN in an ignored row reaches no gradient
     if not has_classes(target):
         shares = target * own + spread if label_smoothing else target
-        return _reduced(_weighted(shares * weights, level - gaps).sum(1), reduction)
+        return _reduced(_times(shares * weights, level - gaps).sum(1), reduction)
 
     is_ignored = target.equals(constant(float(ignore_index))).unsqueeze([1])
     index = where(is_ignored, 0, target.unsqueeze([1]))
     safe = minimum(maximum(index, 0), constant(classes - 1.0))
     chosen = weights if weight is None else weights.take({1: safe})
-    losses = _weighted(chosen, level - _shift(x.take({1: safe}), peak))
+    losses = _times(chosen, level - _shift(x.take({1: safe}), peak))
     if label_smoothing:
-        losses = _weighted(own, losses) + _weighted(weights, level - gaps).sum(1, keepdims=True) * spread
+        losses = _times(own, losses) + _times(weights, level - gaps).sum(1, keepdims=True) * spread
     count = rows if _counts_every_row else where(is_ignored, 0, chosen).sum()
     result = _reduced(where(is_ignored, 0, losses).squeeze([1]), reduction, count)
     return refuse_if(1 - index.equals(safe), "A target is neither a class nor ignore_index.", result)
@@ -129,12 +132,14 @@ def binary_cross_entropy(
     floor = constant(float(_lowest_log))
     log_yes, log_no = log(x), _log_complement(x)
     losses = -(target * maximum(log_yes, floor) + (1 - target) * maximum(log_no, floor))
-    if _least_divisor:
-        slope = (x - target) / maximum(x * (1 - x), _least_divisor)
-    else:
+
+    def rule(g: Ball) -> list[Ball]:
+        if _least_divisor:
+            return [g * (x - target) / maximum(x * (1 - x), _least_divisor)]
         pull = target / where(target.equals(0), 1, x)
-        slope = where(log_no < floor, 0, (1 - target) / (1 - x)) - where(log_yes < floor, 0, pull)
-    result = _reduced(with_slopes(losses, (x, slope)) * _fitted("weight", weight, x), reduction)
+        return [g * (where(log_no < floor, 0, (1 - target) / (1 - x)) - where(log_yes < floor, 0, pull))]
+
+    result = _reduced(with_gradient(losses, [x], rule) * _fitted("weight", weight, x), reduction)
     outside = _is_no_probability(x) + _is_no_probability(target)
     return refuse_if(outside, "x and target must lie in [0, 1].", result)
 
@@ -143,7 +148,7 @@ def term_by_term(x: Ball, yes: Ball, no: Ball) -> Ball:
     """-yes log σ(x) - no log σ(-x), with the logarithm that the two have in common taken once."""
     tail = log1p(exp(-abs(x)))
     value = _weighted(no, maximum(x, 0)) + _weighted(yes, maximum(-x, 0)) + (yes + no) * tail
-    return differentiated_as(value, no * logaddexp(x, as_ball(0)) + yes * logaddexp(-x, as_ball(0)))
+    return differentiated_as(value, no * logaddexp(x, 0) + yes * logaddexp(-x, 0))
 
 
 def with_cancellation(x: Ball, yes: Ball, no: Ball) -> Ball:
@@ -151,10 +156,10 @@ def with_cancellation(x: Ball, yes: Ball, no: Ball) -> Ball:
 
     They round at the size of x and of 1, however small the loss is.
     """
-    both = yes + no
-    value = loosen(term_by_term(x, yes, no), (abs(yes) + abs(no)) * (2 * abs(x) + 2))
-    slope = both * exp(-logaddexp(-x, as_ball(0))) - yes
-    return with_slopes(value, (x, loosen(slope, 4 * (abs(yes) + abs(no)))))
+    size = abs(yes) + abs(no)
+    value = term_by_term(x, yes, no) + one_rounding_of(size * (abs(x) + 1)) * 2
+    slope = (yes + no) * exp(-logaddexp(-x, 0)) - yes
+    return with_slopes(value, (x, slope + one_rounding_of(size) * 4))
 
 
 def binary_cross_entropy_with_logits(
@@ -171,10 +176,13 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses * _fitted("weight", weight, x), reduction)
 
 
-def kl_div(x: Ball, target: Ball, *, log_target: bool = False, reduction: str = "mean") -> Ball:
-    probability, logarithm = (exp(target), target) if log_target else (target, log(target))
-    is_impossible = target.equals(-INF if log_target else 0)
-    losses = probability * where(is_impossible, 0, logarithm - x)
+def kl_div(
+    x: Ball, target: Ball, *, log_target: bool = False, reduction: str = "mean", _times: Times = _weighted
+) -> Ball:
+    if log_target:
+        losses = _times(exp(target), target - x)
+    else:
+        losses = _times(target, log(where(target.equals(0), 1, target)) - x)
     return _reduced(losses, reduction, x.shape[0] if reduction == "batchmean" and x.ndim else None)
 
 

@@ -11,14 +11,13 @@ from conformance.references.ball import (
     constant,
     doubt,
     held,
-    loosen,
     settled,
     where,
     with_gradient,
 )
 from conformance.references.functions import exp, log, log1p
 from conformance.references.operators.lines import INF, unbounded
-from conformance.references.operators.storage import Store, kept_wide
+from conformance.references.operators.storage import Store, kept_wide, one_rounding_of
 
 Shift = Callable[[Ball, Ball], Ball]  # from logits and their peak to the gaps between them
 Shares = Callable[[Ball, Ball, Axes, Shift], Ball]  # these differ on a row that is all -inf
@@ -38,7 +37,7 @@ def rounded_before_shift(x: Ball, peak: Ball) -> Ball:
 
     So does the constant log2(e).
     """
-    return loosen(x - peak, 2 * (abs(x) + abs(peak)))
+    return x - peak + (one_rounding_of(x) + one_rounding_of(peak)) * 2
 
 
 def unshifted(x: Ball, peak: Ball) -> Ball:

@@ -1,14 +1,19 @@
-"""Intermediates that a fused kernel writes down in the 16-bit format of its arrays."""
+"""Roundings that a customary formula has and the definition does not."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from conformance.references.ball import Ball, held, maximum, minimum, settled
+from conformance.references.ball import Ball, doubt, held, maximum, minimum, settled
 from conformance.references.formats import Format
 from conformance.references.operators.lines import either
 
 Store = Callable[[Ball], Ball]  # what happens to an intermediate that a kernel writes down
+
+
+def one_rounding_of(x: Ball) -> Ball:
+    """Zero, with the budget of a step that gives x. Unlike `loosen`, it grows when steps are narrow."""
+    return doubt(settled(x) * -1)
 
 
 def kept_wide(x: Ball) -> Ball:
