@@ -34,7 +34,7 @@ def ordinary_cases(name, dtype, gradient):
     """
     for seed in range(40 * ROUNDS):
         case = drawn(name, dtype, gradient, "tiny", seed)
-        usual = tuple(recipe for recipe in USUAL if recipe in case.recipes)
+        usual = tuple(recipe for recipe in USUAL if recipe in case.recipes) or case.recipes
         batches = prepared([replace(case, recipes=usual)])
         for reference in (each for _, references in batches for each in references):
             try:
