@@ -8,7 +8,7 @@ from conformance.catalogue import common
 from conformance.catalogue.common import INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
 from conformance.catalogue.quantiles import INTEGERS_WRAP
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Operator, Question, Variant
+from conformance.declarations import Arguments, Definition, Operator, Question, Variant
 from conformance.references.ball import minimum
 from conformance.references.formats import FORMATS
 from conformance.references.operators import binning
@@ -104,6 +104,14 @@ def _whole_widths(arguments: Arguments) -> Arguments | None:
     return {"x": (places % 3).astype(x.dtype)}
 
 
+def _wrapping_steps(arguments: Arguments) -> Arguments:
+    return {"_held": partial(wrapped, dtype=common.first_dtype(arguments))}
+
+
+def _wrapping_total(definition: Definition) -> Definition:
+    return lambda **arguments: wrapped(2 * definition(**arguments), np.dtype(np.int64)) / 2
+
+
 TRAPEZOID = Operator(
     binning.trapezoid,
     _areas,
@@ -111,10 +119,12 @@ TRAPEZOID = Operator(
     float_dtype,
     variants=(
         INTEGERS_GIVE_FLOAT32,
+        Variant(INTEGERS_WRAP, _wrapping_steps, common.is_integer),
         Variant(
             INTEGERS_WRAP,
-            lambda arguments: {"_held": partial(wrapped, dtype=common.first_dtype(arguments))},
-            when=common.is_integer,
+            _wrapping_steps,
+            lambda arguments: "x" in arguments and common.first_dtype(arguments) == np.int64,
+            rewrite=_wrapping_total,
         ),
         Variant(
             Cause(

@@ -7,6 +7,7 @@ import numpy as np
 
 from conformance.catalogue import common
 from conformance.catalogue.common import INTEGERS_GIVE_FLOAT32, float_dtype, floats
+from conformance.catalogue.quantiles import INTEGERS_WRAP
 from conformance.catalogue.spreads import NAN_WITHOUT_FREEDOM, NEGATIVE_FREEDOM
 from conformance.catalogue.statistics import staple
 from conformance.causes import Cause
@@ -39,6 +40,11 @@ def _undefined_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
 _ONE_PASS = next(variant for variant in common.MOMENT_VARIANTS if variant.control)
 _VARIANTS = (
     INTEGERS_GIVE_FLOAT32,
+    Variant(
+        INTEGERS_WRAP,
+        {"_products": covariance.products_about_wrapped_mean},
+        when=lambda arguments: common.first_dtype(arguments) == np.int64,
+    ),
     replace(_ONE_PASS, changes={"_products": covariance.uncentred_products}),
     Variant(
         Cause(
@@ -98,7 +104,7 @@ CORRCOEF = Operator(
             Cause(
                 "constant-has-correlation",
                 "lossy",
-                "A variable that does not vary gets a correlation instead of NaN, from the rounding of its mean.",
+                "A constant gets a correlation instead of NaN, from the rounding of its mean.",
                 "Subtract each variable's first value before the call.",
             ),
             _undefined_for_constants,

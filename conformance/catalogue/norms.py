@@ -62,7 +62,7 @@ LOGSUMEXP = Operator(
             Cause(
                 "gradient-from-rounded-result",
                 "lossy",
-                "The gradient is exp(x - result), so the rounding of a large result becomes its relative error.",
+                "The gradient is exp(x - result), which magnifies the rounding of a large result.",
                 "Subtract the largest element before the call.",
             ),
             {"_gaps": norms.below_result},

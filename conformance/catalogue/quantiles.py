@@ -19,11 +19,12 @@ from conformance.references.operators.quantiles import METHODS, Adjust, Blend, M
 from conformance.signatures import ABSENT, Draw, Signature
 
 _USUAL_METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
+_BETWEEN_TWO = staple((4, 2), q=0.3, axis=1)
 
 INTEGERS_WRAP = Cause(
     "integer-intermediate-wraps",
     "wrong",
-    "A sum or difference of neighbours is taken in the input's integer dtype, where it wraps around.",
+    "A sum or a difference is taken in the input's integer dtype, where it wraps around.",
     "Convert to a float dtype first.",
 )
 
@@ -190,7 +191,8 @@ def _quantile(definition: Callable[..., Ball], **declared: Any) -> Operator:
         invariants=(_CONSTANT_MOVES,),
         choices={"method": tuple(METHODS)},
         rounds_to_integers=True,
-        integer_staples=(staple((4, 2), q=0.25, axis=1),),
+        staples=(_BETWEEN_TWO,),
+        integer_staples=(_BETWEEN_TWO,),
         **declared,
     )
 

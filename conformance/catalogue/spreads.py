@@ -37,7 +37,7 @@ ZERO_SUBGRADIENT = Variant(
     Cause(
         "zero-subgradient",
         "convention",
-        "Where a spread or a norm is zero and has no derivative, the gradient is 0; the plain formula gives NaN.",
+        "A spread or norm of zero has no derivative. The gradient is 0, where the plain formula gives NaN.",
         "Add a small eps under the root, so that every library agrees.",
     ),
     {"_root": statistics.root_flat_at_zero},
@@ -116,7 +116,7 @@ MASK_LEAKS = Variant(
     Cause(
         "masked-nan-in-gradient",
         "wrong",
-        "Elements are masked only after they are squared, so a NaN or an infinity behind the mask reaches the gradient.",
+        "The mask is applied after squaring, so a NaN or an infinity behind it reaches the gradient.",
         "Replace the masked elements by zero before the call.",
     ),
     {"_moments": statistics.masked_late},

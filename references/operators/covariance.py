@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from conformance.references.ball import Ball, differentiated_as, doubt, settled, sqrt
-from conformance.references.operators.statistics import Divide, per_degree, two_pass
+import numpy as np
+
+from conformance.references.ball import Ball, along_axis, differentiated_as, doubt, settled, sqrt
+from conformance.references.operators.lines import wrapped
+from conformance.references.operators.statistics import Divide, per_degree
 
 
 def _variables(x: Ball, rowvar: bool) -> Ball:
@@ -33,6 +36,11 @@ def uncentred_products(rows: Ball) -> Ball:
     return _inner_products(rows) - _inner_products(rows.mean(1, keepdims=True)) * rows.shape[1]
 
 
+def products_about_wrapped_mean(rows: Ball) -> Ball:
+    total = wrapped(rows.sum(1, keepdims=True), np.dtype(np.int64))
+    return _inner_products(rows - (total / rows.shape[1] + doubt(rows.mean(1, keepdims=True))))
+
+
 def cov(
     x: Ball,
     *,
@@ -48,5 +56,6 @@ def cov(
 def corrcoef(x: Ball, *, rowvar: bool = True, _products: Callable[[Ball], Ball] = centred_products) -> Ball:
     rows = _variables(x, rowvar)
     freedom = max(rows.shape[1] - 1, 1)  # it cancels, but decides where the steps leave the range
-    spreads = sqrt(two_pass([rows], 1)[1] / freedom)
-    return _squeezed(_products(rows) / freedom / spreads / spreads.view([1, 0]))
+    covariances = _products(rows) / freedom
+    spreads = sqrt(covariances.take({1: along_axis(np.arange(rows.shape[0]), 0, 2)}))
+    return _squeezed(covariances / spreads / spreads.view([1, 0]))

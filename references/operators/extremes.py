@@ -8,8 +8,6 @@ from conformance.references.operators.lines import (
     NAN,
     as_lines,
     from_lines,
-    is_integer,
-    is_number,
     places,
     without_derivative,
 )
@@ -33,15 +31,18 @@ def ptp(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
 
 
 def without_nan(x: Ball, stand_in: Ball) -> Ball:
-    return x if is_integer(x) else where(is_nan(x), stand_in, x)
+    return where(is_nan(x), stand_in, x)
 
 
 def nanmax(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
-    return where(is_number(x).max(axis, keepdims), without_nan(x, -INF).max(axis, keepdims), NAN)
+    """A line of nothing but NaN gives NaN, which has no derivative."""
+    is_lost = is_nan(x).min(axis, keepdims=True)
+    result = where(is_lost, NAN, without_nan(without_derivative(x, is_lost), -INF).max(axis, keepdims=True))
+    return result if keepdims else result.squeeze(x.axes(axis))
 
 
 def nanmin(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
-    return where(is_number(x).max(axis, keepdims), without_nan(x, INF).min(axis, keepdims), NAN)
+    return -nanmax(-x, axis=axis, keepdims=keepdims)
 
 
 def _place_of_largest(lines: Ball, last: bool) -> Ball:

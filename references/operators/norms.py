@@ -9,6 +9,7 @@ from conformance.references.ball import (
     Axes,
     Ball,
     as_ball,
+    doubt,
     held,
     loosen,
     maximum,
@@ -78,7 +79,8 @@ def _root_of_powers(x: Ball, axis: Axes, ord: float) -> Ball:
 
     norm = norm_of(x)
     is_singular = where(is_finite(norm), norm.equals(0), 1)
-    return norm_of(without_derivative(x, where(x.equals(0), 1, is_singular) if ord < 1 else is_singular))
+    result = norm_of(without_derivative(x, where(x.equals(0), 1, is_singular) if ord < 1 else is_singular))
+    return with_gradient(result, [result], lambda g: [g + doubt(settled(norm))])  # it may use the result
 
 
 def below_peak(x: Ball, peak: Ball, result: Ball) -> Ball:

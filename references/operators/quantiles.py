@@ -171,8 +171,7 @@ def _quantile(x: Ball, q: float, axis: Axes, keepdims: bool, method: Method, *, 
 
     def rule(g: Ball) -> list[Ball]:
         slopes, lower, higher = (reading.slopes(lines) for reading in readings)
-        slopes = unbounded(either(either(slopes, lower), higher) * g, is_lost)
-        return [where(is_nan(lines), 0, slopes) if skips_nan else slopes]
+        return [unbounded(either(either(slopes, lower), higher) * g, is_lost)]
 
     return from_lines(with_gradient(value, [lines], rule), x, axis, keepdims)
 
