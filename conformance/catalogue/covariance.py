@@ -1,5 +1,6 @@
 """`cov` and `corrcoef`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,13 @@ from conformance.catalogue.quantiles import INTEGERS_WRAP
 from conformance.catalogue.spreads import NAN_WITHOUT_FREEDOM, NEGATIVE_FREEDOM
 from conformance.catalogue.statistics import staple
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
+from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
+from conformance.graphs import reverse_pass
+from conformance.references.ball import Ball, budget, settled, where
 from conformance.references.formats import Array
 from conformance.references.operators import covariance
+from conformance.references.operators.lines import either
+from conformance.references.rounding import BUDGET_FACTOR
 from conformance.signatures import ABSENT, Draw, Signature
 
 
@@ -35,6 +40,18 @@ def _undefined_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
         return None
     is_undefined = np.logical_or.outer(is_constant.ravel(), is_constant.ravel()).reshape(got.shape)
     return Bounds(np.where(is_undefined, np.nan, -np.inf), np.inf)
+
+
+def _through_clip(
+    definition: Definition, arguments: Arguments, cotangents: Sequence[Ball], wrt: tuple[str, ...]
+) -> tuple[Ball]:
+    result = definition(**arguments)
+    is_clipped = settled(1 - abs(result)) < BUDGET_FACTOR * budget(result)
+    (whole,), (clipped,) = (
+        reverse_pass(definition, arguments, [g], wrt)
+        for g in (cotangents[0], where(is_clipped, 0, cotangents[0]))
+    )
+    return (either(whole, settled(clipped)),)
 
 
 _ONE_PASS = next(variant for variant in common.MOMENT_VARIANTS if variant.control)
@@ -98,7 +115,19 @@ COV = Operator(
 CORRCOEF = Operator(
     covariance.corrcoef,
     _tables,
-    variants=_VARIANTS,
+    variants=(
+        *_VARIANTS,
+        Variant(
+            Cause(
+                "clipped-correlation",
+                "lossy",
+                "A correlation that rounds to ±1 is clipped, which drops its gradient.",
+                "Compute in a wider dtype.",
+            ),
+            differentiate=_through_clip,
+            only_gradient=True,
+        ),
+    ),
     invariants=(
         Invariant(
             Cause(

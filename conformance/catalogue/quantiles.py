@@ -159,7 +159,7 @@ _CONSTANT_MOVES = Invariant(
 )
 
 
-def _median(definition: Callable[..., Ball], **declared: Any) -> Operator:
+def _median(definition: Callable[..., Ball], *recipes: str) -> Operator:
     return Operator(
         definition,
         reductions,
@@ -177,7 +177,8 @@ def _median(definition: Callable[..., Ball], **declared: Any) -> Operator:
         ),
         shares={"tiny": 0.75, "strided": 0, "huge": 0},
         staples=(staple((2, 3), axis=1),),
-        **declared,
+        # Libraries have a code path for each kind of call, and a fault of one path must show in it twice.
+        recipes=(*recipes, *["largest"] * 3),
     )
 
 
@@ -198,7 +199,7 @@ def _quantile(definition: Callable[..., Ball], **declared: Any) -> Operator:
 
 
 MEDIAN = _median(quantiles.median)
-NANMEDIAN = _median(quantiles.nanmedian, recipes=MISSING)
+NANMEDIAN = _median(quantiles.nanmedian, *MISSING)
 QUANTILE = _quantile(
     quantiles.quantile,
     questions=(

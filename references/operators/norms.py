@@ -36,7 +36,7 @@ def vector_norm(
 ) -> Ball:
     if ord == 0:
         norm = with_slopes(where(x.equals(0), 0, 1)).sum(axis, keepdims=True)
-    elif not x.count(axis):
+    elif not x.count(axis) and ord != -math.inf:
         norm = x.sum(axis, keepdims=True) + (0 if ord > 0 else INF)
     elif ord == 2:
         norm = _root(square(x).sum(axis, keepdims=True))
