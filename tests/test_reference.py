@@ -34,10 +34,11 @@ FUSED = [
 def test_generated_cases_are_correctly_rounded(name):
     """The recipes reach overflow, cancellation, ties, NaN and infinities. `disagreements.py` tries more."""
     checked = 0
-    for kind in kinds_of(name):
-        found, calls = disagreements(drawn(name, *kind, "tiny", 11), most_elements=60)
-        assert not found, min(found, key=len)
-        checked += calls
+    for seed in range(11, 15):
+        for kind in kinds_of(name) if checked < 10 else ():
+            found, calls = disagreements(drawn(name, *kind, "tiny", seed), most_elements=60)
+            assert not found, min(found, key=len)
+            checked += calls
     assert checked >= 10
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from oracle.exact import is_integer
 from oracle.formulas import INT64, each_of, formula, inexact, objects, of, promoted
 from oracle.layers import pair
-from oracle.real import above, real, total, undefined
+from oracle.real import Real, above, real, same, total, undefined
 from oracle.rows import reduced, weighted
 
 HALF = Fraction(1, 2)
@@ -105,8 +105,9 @@ def interp(x, xp, fp):
         if right in (0, len(xp)):
             return fp[max(right - 1, 0)]
         left, width = right - 1, xp[right] - xp[right - 1]
-        shares = [((xp[right] - point) / width, fp[left]), ((point - xp[left]) / width, fp[right])]
-        return total(w * f for w, f in shares if w != 0 or f.is_finite)
+        shares = (xp[right] - point.fixed) / width, (point.fixed - xp[left]) / width
+        value = weighted(zip(shares, fp[left : right + 1], strict=True))
+        return Real(value.value, (value, same), (point, lambda g: g * ((fp[right] - fp[left]) / width)))
 
     return each_of(at, x)
 

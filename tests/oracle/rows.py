@@ -64,6 +64,8 @@ def norm(row, order):
     sizes = [abs(x) for x in row]
     if order == 1:
         return total(sizes)
+    if not row and order == -INF:
+        raise ValueError("Nothing has no smallest element.")
     if not row:
         return real(0 if order > 0 else INF)
     scale = largest(sizes) if order > 0 else smallest(sizes)
