@@ -23,7 +23,7 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.formats import DTYPES, Array
-from conformance.references.operators.openness import is_special, unbounded_where
+from conformance.references.operators.lines import is_finite, unbounded
 
 _LONGEST = 2**31
 
@@ -36,7 +36,7 @@ def _whole(value: Ball, dtype: str, *, floors: bool, is_exact: bool) -> Ball:
     whole = to_integer(value - 0.5, "up") if floors else to_integer(value, "truncate")
     exact, limits = settled(whole), np.iinfo(DTYPES[dtype])
     is_beyond = maximum(exact < limits.min, exact > limits.max)  # so no answer is right
-    return unbounded_where(is_beyond, exact if is_exact else whole)
+    return unbounded(exact if is_exact else whole, is_beyond)
 
 
 def _between(a: Ball, b: Ball, to_a: Ball, to_b: Ball, width: Ball) -> Ball:
@@ -47,7 +47,7 @@ def _between(a: Ball, b: Ball, to_a: Ball, to_b: Ball, width: Ball) -> Ball:
 def _line(a: Ball, b: Ball, gone: Ball, width: Ball, *, spreads_specials: bool) -> Ball:
     """Zero, with the budget of the textbook formula. Once doubled, that holds (1 - t) a + t b too."""
     zero = doubt((b - a) / width * gone + a)
-    return unbounded_where(maximum(is_special(a), is_special(b)), zero) if spreads_specials else zero
+    return unbounded(zero, where(is_finite(a) * is_finite(b), 0, 1)) if spreads_specials else zero
 
 
 def linspace(
@@ -161,6 +161,10 @@ def _count(x: Ball, shape: tuple[int, ...], is_passed: Callable[[Ball], Ball]) -
     return count
 
 
+def _specials(x: Ball) -> Ball:
+    return where(is_finite(x), 0, 1).sum()
+
+
 def _precedes(a: Ball, b: Ball) -> Ball:
     return maximum(a < b, is_nan(a) < is_nan(b))
 
@@ -193,7 +197,7 @@ def searchsorted(x: Ball, y: Ball, *, side: str = "left", _orders_nan: bool = Tr
     in_doubt = maximum(*(doubt(is_passed(_clipped_at(x, each))) for each in (settled(count - 1), count)))
     count = where(in_doubt, constant(-float(x.size)), count)
     lower, upper = _neighbours(x)
-    return unbounded_where(_precedes(upper, lower).sum(), count)  # unsorted input has no right answer
+    return unbounded(count, _precedes(upper, lower).sum())  # unsorted input has no right answer
 
 
 def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _least_width: float = 0) -> Ball:
@@ -214,11 +218,13 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
         gone, is_inside = where(maximum(is_apart, x > xb), gone, 0), where(is_apart, is_inside, 0)
     exact = _between(fa, fb, settled(width) - settled(gone), settled(gone), settled(width))
     lower, upper = _neighbours(xp)
-    is_invalid = where(lower < upper, 0, 1).sum() + is_special(xp).sum()
+    is_invalid = where(lower < upper, 0, 1).sum() + _specials(xp)
 
     def back(cotangent: Ball) -> list[Ball]:
-        is_open = is_invalid + is_special(x).sum() + is_special(fp).sum() if _spreads_specials else is_invalid
-        to_x = where(settled(is_inside), cotangent * ((fb - fa) / width), 0)
+        is_open = is_invalid + _specials(x) + _specials(fp) if _spreads_specials else is_invalid
+        # Differentiating (1 - t) fa + t fb multiplies before it subtracts, and may cancel.
+        to_x = cotangent * ((fb - fa) / width) + doubt(cotangent * fb - cotangent * fa) / width
+        to_x = where(settled(is_inside), to_x, 0)
         has_no_slope = maximum(maximum(x.equals(xa), x.equals(xb)), is_nan(x))
         # Each knot, along a new last axis, looks at every point.
         knots, every = along_axis(np.arange(xp.size, dtype=np.float64), x.ndim, x.ndim + 1), x.axes(None)
@@ -228,11 +234,9 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
             every
         )
         return [
-            unbounded_where(has_no_slope + is_open, to_x),
-            unbounded_where(is_nan(x).sum() + is_open, to_fp),
+            unbounded(to_x, has_no_slope + is_open),
+            unbounded(to_fp, is_nan(x).sum() + is_open),
         ]
 
-    value = unbounded_where(
-        is_invalid, exact + _line(fa, fb, gone, width, spreads_specials=_spreads_specials)
-    )
+    value = unbounded(exact + _line(fa, fb, gone, width, spreads_specials=_spreads_specials), is_invalid)
     return with_gradient(value, [x, fp], back)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.formats import FLOAT32, Array
-from conformance.references.operators.openness import is_special, unbounded_where
+from conformance.references.operators.lines import NAN, is_finite, unbounded
 
 Pair = int | tuple[int, ...]
 Pick = Callable[[Ball, int, int], Ball]  # resizes one axis to a length
@@ -129,7 +128,7 @@ def _mixed(x: Ball, axis: int, taps: _Taps, level: Ball | None, *, complements: 
     values = _read(x, axis, taps)
     total = (_masked(values, taps.weight > 0, axis) * _laid(taps.weight, axis, x.ndim)).sum(0)
     distance = abs(values if level is None else values - level)
-    distance = settled(where(distance < constant(math.inf), distance, 0))
+    distance = settled(where(is_finite(distance), distance, 0))
     if complements:  # a weight taken as 1 - w has the rounding error of the whole
         total = total + doubt(distance * _laid(taps.weight.max() * (taps.slack > 0), axis, x.ndim)).sum(0)
     return loosen(total, settled((distance * _laid(taps.slack, axis, x.ndim)).sum(0)))
@@ -141,21 +140,21 @@ def ignored(y: Ball, x: Ball, tables: Tables) -> Ball:
 
 
 def neighbours_count(y: Ball, x: Ball, tables: Tables) -> Ball:
-    count = is_special(x)
+    count = where(is_finite(x), 0, 1)
     for axis, taps in tables.items():
         near = np.concatenate([taps.source, taps.source[-1:] + 1]).clip(0, x.shape[axis] - 1)
         count = _read(count, axis, taps._replace(source=near)).sum(0)
-    return unbounded_where(count, y)
+    return unbounded(y, count)
 
 
 def whole_line_counts(y: Ball, x: Ball, tables: Tables) -> Ball:
     """As in a product with dense matrices, where zero times NaN or infinity is NaN."""
     resized = tuple(axis for axis in tables if y.shape[axis] != x.shape[axis])
-    weighed = is_special(x)
+    weighed = specials = where(is_finite(x), 0, 1)
     for axis in resized:
         weighed = _masked(_read(weighed, axis, tables[axis]), tables[axis].weight > 0, axis).sum(0)
-    is_spoilt = settled(weighed) < settled(is_special(x).sum(resized, keepdims=True))
-    return where(is_spoilt, constant(math.nan), y)
+    is_spoilt = settled(weighed) < settled(specials.sum(resized, keepdims=True))
+    return where(is_spoilt, NAN, y)
 
 
 def resize_linear(
