@@ -8,10 +8,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from conformance.adapters.binding import Binding, Call, Operand
 from conformance.adapters.interop import to_numpy
+from conformance.catalogue import OPERATORS
 from conformance.workers import ADAPTERS, Worker, installed, known_targets, parse_targets
 
-BF16 = ml_dtypes.bfloat16
+BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 TARGETS = {target.name: target for target in known_targets() if installed(target) and not target.on_gpu}
 WITH_GRADIENTS = [name for name in TARGETS if name != "numpy"]
 
@@ -153,6 +155,12 @@ FORWARD = [
         ROW[[0, 0, 1, 2, 3, 3, 3]],
     ),
     ("crop", {"shape": (0, 1), "position": 1.0}, {"x": X}, f32([[3], [4]])),
+    ("subtract", {"x": 1}, {"y": f16([3])}, f16([-2])),
+    ("arange", {"stop": 2, "step": 0.5, "start": 1, "dtype": "float16"}, {}, f16([1, 1.5])),
+    ("frexp", {}, {"x": f32([6])}, (f32([0.75]), np.array([3], np.int32))),
+    ("trapezoid", {}, {"x": f32([0, 4]), "y": f32([1, 2])}, f32(6)),
+    ("cast", {"dtype": "float8_e5m2"}, {"x": np.array([9], E4M3)}, np.array([8], ml_dtypes.float8_e5m2)),
+    ("resize_nearest", {"size": (1,)}, {"x": f32([[1, 2, 3], [4, 5, 6]])}, f32([[2], [5]])),
 ]
 
 
@@ -233,6 +241,7 @@ GRADIENTS = [
         [f32([8]), f32([0, 0, 0])],
         {"x": [f32([3]), f32([-1, -1, -1])]},
     ),
+    ("ldexp", {}, {"x": f32([1]), "y": np.array([3], np.int32)}, f32([1]), {"x": f32([8])}),
     # A float16 sum of ones stops at 2048.
     ("slice", {"end": 3000, "out_of_bounds": "wrap"}, {"x": f16([1])}, f16([1] * 3000), {"x": f16([3000])}),
     ("slice", {"start": 5, "end": 6, "out_of_bounds": "pad"}, {"x": f32([1])}, f32([1]), {"x": f32([0])}),
@@ -298,6 +307,37 @@ def test_glue_is_marked(run, operator, params):
 def test_what_a_library_lacks_is_skipped(run, target, operator, params, x, reason):
     outcome = run(target, operator, params, x=x)
     assert (outcome.status, outcome.message) == ("skipped", reason)
+
+
+def test_inputs_go_in_the_catalogue_s_order():
+    for operator in OPERATORS.values():
+        call = Call(operator.name, dict.fromkeys([*operator.parameters, *operator.inputs], 1), {})
+        assert tuple(call.inputs) == operator.inputs
+
+
+def test_pytorch_s_own_word_that_it_lacks_a_dtype_is_a_skip(run):
+    outcome = run("torch", "sin", {}, x=X.astype(E4M3))
+    assert outcome.status == "skipped"
+    assert "not implemented for 'Float8_e4m3fn'" in outcome.message
+
+
+def test_running_statistics_are_returned_and_the_inputs_are_kept(workers):
+    values = {"x": f32([[1], [3]]), "running_mean": f32([4]), "running_var": f32([0])}
+    call = parse_targets(["torch"])[0], "batch_norm", {"momentum": 0.5, "eps": 3.0}, values
+    pytest.importorskip("torch")
+    namespace = dict(values)
+    exec("\n".join(workers["torch"].script(*call)), namespace)
+    assert_same(namespace["got"], (f32([[-0.5], [0.5]]), f32([3]), f32([1])))
+    assert values["running_mean"] == 4
+
+
+@pytest.mark.parametrize(("source", "expected"), [("x.detach() * y", [0, 2]), ("(x * y).detach()", [0, 0])])
+def test_a_gradient_that_pytorch_leaves_out_is_zero(source, expected):
+    pytest.importorskip("torch")
+    values = {"x": f32(2), "y": f32(3), "cotangent": f32(1)}
+    call = Call("multiply", {}, dict.fromkeys(values, Operand("float32", ())), ("x", "y"))
+    exec("\n".join(ADAPTERS["torch"].program(call, Binding(source)).script), values)
+    assert list(values["got"]) == expected
 
 
 def test_numpy_has_no_gradients(run):

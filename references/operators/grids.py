@@ -12,6 +12,7 @@ from conformance.references.ball import (
     Refused,
     along_axis,
     as_ball,
+    budget,
     constant,
     doubt,
     is_nan,
@@ -212,7 +213,7 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
     held = settled(minimum(maximum(x, xa), xb))
     width = xb - xa if xp.size > 1 else constant(1.0)
     gone = held - xa
-    is_inside = where(x > xa, x < xb, 0)
+    is_inside = where(maximum(x < xa, x > xb), 0, 1)
     if _least_width:
         is_apart = settled(width > constant(_least_width))
         gone, is_inside = where(maximum(is_apart, x > xb), gone, 0), where(is_apart, is_inside, 0)
@@ -221,7 +222,8 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
     is_invalid = where(lower < upper, 0, 1).sum() + _specials(xp)
 
     def back(cotangent: Ball) -> list[Ball]:
-        is_open = is_invalid + _specials(x) + _specials(fp) if _spreads_specials else is_invalid
+        is_open = is_invalid + budget(is_invalid)  # flushing can make knots equal
+        is_open += _specials(x) + _specials(fp) if _spreads_specials else 0
         # Differentiating (1 - t) fa + t fb multiplies before it subtracts, and may cancel.
         to_x = cotangent * ((fb - fa) / width) + doubt(cotangent * fb - cotangent * fa) / width
         to_x = where(settled(is_inside), to_x, 0)
