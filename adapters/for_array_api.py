@@ -3,6 +3,8 @@
 import keyword
 from dataclasses import replace
 
+import numpy as np
+
 from .binding import ML_DTYPES, Binder, Binding, Call, Native, Unsupported
 from .bindings.axes import flattens
 from .program import Adapter, forwards
@@ -79,14 +81,19 @@ def _is_specified(call: Call) -> bool:
         return call.operator == "cast"
     if call.operator == "clip" and len(dtypes) > 1:
         return False
-    numbers = [call.params.get(name) for name in (*call.inputs, "min", "max")]
-    signed = any(dtype.startswith("int") for dtype in dtypes)
-    return not any(isinstance(number, float) for number in numbers) and not (signed and "uint64" in dtypes)
+    if "uint64" in dtypes and any(dtype.startswith("int") for dtype in dtypes):
+        return False
+    limits = np.iinfo(np.result_type(*dtypes))
+    numbers = (call.params.get(name) for name in (*call.inputs, "min", "max"))
+    return all(
+        isinstance(each, int) and limits.min <= each <= limits.max for each in numbers if each is not None
+    )
 
 
 class ArrayApi(Adapter):
     namespace = "api"
     bindings = _STANDARD
+    refusals = "min must be less than or equal to max"  # the standard leaves such a `clip` open
 
     def __init__(self, module: str) -> None:
         if not is_module_name(module):

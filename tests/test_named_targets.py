@@ -98,6 +98,7 @@ def test_a_namespace_is_called_by_the_standard_s_names(strict, operator, params,
         ("gelu", {}, X, "the array API has no gelu"),
         ("sum", {}, X.astype(np.float16), "array_api_strict has no float16"),
         ("mean", {}, X.astype(np.int32), "api.mean takes no int32"),
+        ("add", {"y": 300}, X.astype(np.int8), "the array API does not say how these operands promote"),
         ("add", {"y": 0.5}, X.astype(np.int32), "the array API does not say how these operands promote"),
     ],
 )
