@@ -28,9 +28,19 @@ class Deferred:
     kernel: Kernel
     operands: tuple[Held | Deferred, ...]
 
+    @property
+    def length(self) -> int:
+        """In scalar operations."""
+        return _length(fuse(self)[0])
+
     @cached_property
     def planes(self) -> Names:
         return _live(self.kernel, *(each.planes for each in self.operands))
+
+
+@cache
+def _length(kernel: Kernel) -> int:
+    return len(kernel.traced()[0])
 
 
 @cache

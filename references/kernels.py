@@ -12,7 +12,7 @@ from conformance.references.arithmetic import Settings
 from conformance.references.budgets import Cell, Context
 from conformance.references.formats import DType
 from conformance.references.primitives import Primitive
-from conformance.references.scalar import Scalar, Term
+from conformance.references.scalar import Scalar, Term, assignments, spelling
 from conformance.references.tiers import Tier
 
 PLANES = ("head", "radius", "error", "tail", "risk", "mass", "count")
@@ -27,6 +27,17 @@ class Kernel:
     reads: tuple[tuple[str, ...], ...]  # per operand, the planes that it has
     formula: Callable[..., Planes]
     accumulates: bool = False  # the first operand is a running total, which the result replaces
+
+    def traced(self) -> tuple[list[tuple[str, str, list[str]]], dict[str, str]]:
+        """Its steps, and the names of its results. It reads names such as setting2 and head0."""
+        names = {id(term): f"setting{position}" for position, term in enumerate(SETTINGS)}
+        operands = [{plane: Term("read") for plane in planes} for planes in self.reads]
+        names |= {id(term): f"{p}{n}" for n, planes in enumerate(operands) for p, term in planes.items()}
+        results = self.formula(*operands)
+        if self.accumulates:
+            results = {plane: results[plane] for plane in self.reads[0]}
+        steps = list(assignments(results.values(), names))
+        return steps, {plane: spelling(term, names) for plane, term in results.items()}
 
 
 class Folding(NamedTuple):

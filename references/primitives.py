@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import eq, lt
 from typing import NamedTuple
 
 from conformance.references.scalar import (
@@ -23,7 +24,7 @@ from conformance.references.scalar import (
     sqrt,
     where,
 )
-from conformance.references.tiers import Number, Tier
+from conformance.references.tiers import Float64, Number, Tier
 
 # Bounds are themselves rounded, by 2**-53 per operation. Every decision allows this much for that.
 MARGIN = 1 + 2.0**-10
@@ -127,7 +128,7 @@ def _negative(tier: Tier, x: Number) -> Local:
 
 
 def _absolute(tier: Tier, x: Number) -> Local:
-    return Local(tier.select(tier.is_negative(x), tier.negate(x), x), lambda dx: dx)
+    return Local(tier.absolute(x), lambda dx: dx)
 
 
 def _difference(tier: Tier, a: Number, b: Number) -> Scalar:
@@ -138,13 +139,20 @@ def _difference(tier: Tier, a: Number, b: Number) -> Scalar:
 
 def _crosses(distance: Scalar, width: Scalar) -> Condition:
     """Whether moving by up to `width` can reach a jump that is `distance` away."""
+    if type(width) is float and width == 0:
+        return False
     # The margin rounds away on a subnormal width.
     return (distance < width * MARGIN) | ((distance == width) & (width > 0)) | (width == INF)
 
 
-def _comparison(holds: Callable[[Scalar], Condition], tier: Tier, a: Number, b: Number) -> Local:
+def _comparable(tier: Tier, a: Number, b: Number, difference: Scalar) -> tuple[Scalar, Scalar]:
+    """Two scalars that compare as a and b do."""
+    return (a, b) if isinstance(tier, Float64) else (difference, 0)
+
+
+def _comparison(holds: Callable[[Scalar, Scalar], Condition], tier: Tier, a: Number, b: Number) -> Local:
     difference = _difference(tier, a, b)
-    value = tier.number(where(holds(difference), 1.0, 0.0))
+    value = tier.number(where(holds(*_comparable(tier, a, b, difference)), 1.0, 0.0))
     return Local(value, lambda da, db: where(_crosses(abs(difference), da + db), 1.0, 0.0))
 
 
@@ -164,7 +172,8 @@ def _select(tier: Tier, condition: Number, a: Number, b: Number) -> Local:
 
 def _maximum(tier: Tier, a: Number, b: Number) -> Local:
     difference = _difference(tier, a, b)
-    second = (difference < 0) | is_nan(tier.head(b)) | ((difference == 0) & tier.is_negative(a))
+    left, right = _comparable(tier, a, b, difference)
+    second = (left < right) | is_nan(tier.head(b)) | ((left == right) & tier.is_negative(a))
 
     def spread(da: Scalar, db: Scalar) -> Scalar:
         return where(_crosses(abs(difference), da + db), larger(da, db), where(second, db, da))
@@ -189,7 +198,7 @@ TIE_RULES: dict[str, Callable[[Condition, Condition], Condition]] = {
 
 def _to_integer(rule: str, tier: Tier, x: Number) -> Local:
     negative = tier.is_negative(x)
-    size = tier.select(negative, tier.negate(x), x)
+    size = tier.absolute(x)
     whole = tier.floor(size)
     fraction, fraction_error = tier.add(size, tier.negate(whole))
     if rule == "truncate":
@@ -228,8 +237,8 @@ DOUBT = Primitive("doubt", _nothing, 1)
 BUDGET = Primitive("budget", _nothing, 1)
 NEGATIVE = Primitive("negative", _negative, 1)
 ABSOLUTE = Primitive("absolute", _absolute, 1)
-LESS = Primitive("less", partial(_comparison, lambda difference: difference < 0), 2)
-EQUAL = Primitive("equal", partial(_comparison, lambda difference: difference == 0), 2)
+LESS = Primitive("less", partial(_comparison, lt), 2)
+EQUAL = Primitive("equal", partial(_comparison, eq), 2)
 IS_NAN = Primitive("is_nan", _is_nan, 1)
 SELECT = Primitive("select", _select, 3)
 MAXIMUM = Primitive("maximum", _maximum, 2)

@@ -13,6 +13,7 @@ from conformance.references.scalar import (
     Condition,
     Scalar,
     binade,
+    copysign,
     is_finite,
     is_nan,
     larger,
@@ -146,7 +147,7 @@ def _float_standing(context: Context, cell: Cell, answer: Scalar) -> _Standing:
     stored_right = exact & (
         negation(truncates) | (tier.careful and negation(distance > 0) | negation(is_finite(head)))
     )
-    far = negation(excess * (1 - RADIUS_SHARE) < larger(allowed, radius / RADIUS_SHARE))
+    far = negation(excess * (1 - RADIUS_SHARE) < larger(allowed, radius * (1 / RADIUS_SHARE)))
     return _Standing(
         distance, radius, allowed, exact, inexact, stored_right | within, far | (tier.careful and sharp)
     )
@@ -163,20 +164,45 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
         unbounded = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
         may_be_lost = (cell.risk > 0) | (negation(is_finite(head)) & (settings.derivative > 0))
         inside = inside | (known & (unbounded | (may_be_lost & negation(is_finite(answer)))))
-    outside = known & beyond & negation(inside)
-    inexact = outside | (known & inexact)
+    rounded = where(known & inexact, INEXACT, where(exact, 0.0, MAYBE_INEXACT))
     nonzero = negation(abs(head) < larger(radius, 0.5 * settings.result_smallest)) & (head != 0)
     signs_differ = not integer and tier.is_negative(cell.value) != tier.is_negative(got)
     is_zero = (head == 0) & (radius == 0 if tier.careful else known)
     flags = (
-        where(inexact, INEXACT, where(exact, 0.0, MAYBE_INEXACT))
-        + where(outside, OUTSIDE, where(inside, 0.0, MAYBE_OUTSIDE))
+        where(inside, rounded, where(known & beyond, OUTSIDE + INEXACT, rounded + MAYBE_OUTSIDE))
         + where(unbounded | (cell.risk > 0), UNBOUNDED, 0.0)
         + where(nonzero, where(abs(head) < allowed, NONZERO, NONZERO + REJECTS_ZERO), 0.0)
-        + where(is_zero & (answer == 0) & signs_differ, ZERO_SIGN, 0.0)
+        + where(answer == 0, where(is_zero & signs_differ, ZERO_SIGN, 0.0), 0.0)
     )
     ulps = smaller(larger(0.0, distance - radius) / _gap(settings, abs(head) + radius), INF)
-    return where(known & negation(tier.careful and exact & negation(is_finite(answer))), ulps, 0.0), flags
+    ulps = where(known & negation(tier.careful and exact & negation(is_finite(answer))), ulps, 0.0)
+    return (ulps, flags) if tier.careful or integer else _unless_plain(context, cell, answer, ulps, flags)
+
+
+def _unless_plain(
+    context: Context, cell: Cell, got: Scalar, ulps: Scalar, flags: Scalar
+) -> tuple[Scalar, Scalar]:
+    """The same ulps and flags, in half the steps where an answer is well inside its budget.
+
+    A vector of such elements skips the general rules. The value must have no tail.
+    """
+    tier, settings, _ = context
+    head, radius, allowed = cell.value, cell.radius * MARGIN, allowance(settings, cell)
+    size, distance = abs(head), abs(head - got)
+    gap = _gap(settings, size + radius)
+    plain_ulps = larger(0.0, distance - radius) / gap
+    exact, inexact = distance + radius < 0.5 * _gap(settings, size - radius), distance - radius > 0.5 * gap
+    if tier.remainders:
+        exact = exact | ((radius == 0) & (rint(head / gap) * gap == got))
+    inside = exact | (inexact & (distance + radius * (1 / RADIUS_SHARE) < allowed))
+    is_sized = (size > larger(settings.result_smallest, allowed)) & (size + allowed < settings.result_largest)
+    is_plain = inside & is_sized & (cell.risk == 0)
+    plain_flags = where(exact, NONZERO + REJECTS_ZERO, NONZERO + REJECTS_ZERO + INEXACT)
+    is_zero = (size + abs(got) + radius + allowed + cell.risk == 0) & (copysign(1.0, head * got) > 0)
+    return (
+        where(is_plain, plain_ulps, where(is_zero, 0.0, ulps)),
+        where(is_plain, plain_flags, where(is_zero, 0.0, flags)),
+    )
 
 
 def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: bool) -> tuple[Scalar, Scalar]:

@@ -9,6 +9,7 @@ A formula must not compare with <= or >= where NaN can occur: `arf` holds NaN eq
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import Any, TypeAlias
@@ -22,6 +23,13 @@ Scalar: TypeAlias = Any
 Condition: TypeAlias = Any
 
 
+_COMPARISONS = {"<": operator.lt, ">": operator.gt, "==": operator.eq, "!=": operator.ne}
+
+
+def _is_choice_of_numbers(term: Term) -> bool:
+    return term.operation == "where" and type(term.operands[1]) is type(term.operands[2]) is float
+
+
 def _recorder(operation: str, *, reflected: bool = False) -> Callable[[Term, Scalar], Any]:
     def record(self: Term, other: Scalar) -> Scalar:
         # Planes that are known to be zero, and conditions that are known, leave no code behind.
@@ -32,6 +40,13 @@ def _recorder(operation: str, *, reflected: bool = False) -> Callable[[Term, Sca
                 return 0.0
             if operation == "+" or (operation == "-" and not reflected):
                 return self
+        if type(other) is float or type(other) is int:
+            if other == 1 and (operation == "*" or (operation == "/" and not reflected)):
+                return self
+            if operation in _COMPARISONS and _is_choice_of_numbers(self):
+                condition, a, b = self.operands
+                chosen, otherwise = (_COMPARISONS[operation](each, other) for each in (a, b))
+                return chosen if chosen == otherwise else condition if chosen else negation(condition)
         return Term(operation, other, self) if reflected else Term(operation, self, other)
 
     return record
@@ -59,7 +74,7 @@ class Term:
         return Term("negative", self)
 
     def __abs__(self) -> Term:
-        return Term("fabs", self)
+        return self if self.operation == "fabs" else Term("fabs", self)
 
     def __bool__(self) -> bool:
         raise TypeError("A formula cannot branch on a value. Use where().")
@@ -105,6 +120,8 @@ def _recordable(compute: Callable[..., Scalar]) -> Callable[..., Scalar]:
 
 
 def where(condition: Condition, chosen: Scalar, otherwise: Scalar) -> Scalar:
+    if chosen is otherwise:
+        return chosen
     if type(condition) is Term and not (type(chosen) is type(otherwise) is float and chosen == otherwise):
         return Term("where", condition, chosen, otherwise)
     return chosen if type(condition) is Term or condition else otherwise

@@ -75,6 +75,9 @@ class Tier(ABC):
             where(condition, self.head(a), self.head(b)), where(condition, self.tail(a), self.tail(b))
         )
 
+    def absolute(self, x: Number) -> Number:
+        return self.select(self.is_negative(x), self.negate(x), x)
+
     def times(self, a: Scalar, b: Scalar) -> Scalar:
         """A bound on the product of two magnitudes that underflow cannot turn into zero."""
         return a * b + smaller(smaller(a, b), self.tiny)
@@ -136,6 +139,9 @@ class Float64(Tier):
 
     def floor(self, x: Number) -> Number:
         return floor(x)
+
+    def absolute(self, x: Number) -> Number:
+        return abs(x)
 
 
 class FiniteFloat64(Float64):

@@ -9,14 +9,15 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from conformance.references.cpu.branches import Branch, Step, branched
 from conformance.references.cpu.llvm import Function, literal, vector, vector_lanes
 from conformance.references.cpu.movers import plane_offset
 from conformance.references.kernels import SETTINGS, Kernel
-from conformance.references.scalar import Term, assignments, spelling
 
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "negative": "fneg"}
 _COMPARISONS = {"<": "olt", ">": "ogt", "==": "oeq", "!=": "une"}
 _LOGIC = {"&": "and", "|": "or", "==": "icmp eq", "!=": "xor", "negation": "xor"}
+WIDE_LANES = 32 if vector_lanes() == 8 else 8  # as many as the registers can bear
 _TRUTHS = {"False": 0, "True": 1}
 _BIAS = 2.0**52 + 1023  # beside 2**52, a whole number lies in the lowest bits
 
@@ -61,8 +62,29 @@ class _Values:
             return self._on_bits(biased, ("shl", 52))
         return self.function.intrinsic(operation, self.lanes, *operands)
 
-    def assign(self, steps: Iterable[tuple[str, str, list[str]]]) -> None:
-        for name, operation, words in steps:
+    def _branch(self, branch: Branch, within: str) -> None:
+        code, (condition, holds), mask = self.function, branch.side, f"i{self.lanes}"
+        lanes = code.value(f"bitcast {self.bit} {self.conditions[condition]} to {mask}")
+        lanes = code.value(
+            f"and {mask} {within}, {lanes if holds else code.value(f'xor {mask} {lanes}, -1')}"
+        )
+        is_taken, before = code.value(f"icmp ne {mask} {lanes}, 0"), code.block
+        with code.only_if(is_taken):
+            self.assign(branch.body, lanes)
+            last = code.block
+        for name in branch.results:
+            kind, table = (
+                (self.bit, self.conditions) if name in self.conditions else (self.double, self.numbers)
+            )
+            table[name] = code.value(f"phi {kind} [zeroinitializer, %{before}], [{table[name]}, %{last}]")
+
+    def assign(self, steps: Iterable[Step | Branch], within: str = "-1") -> None:
+        """`within` has a bit for each lane that needs the values."""
+        for step in steps:
+            if isinstance(step, Branch):
+                self._branch(step, within)
+                continue
+            name, operation, words = step
             if operation == "where":
                 self.numbers[name] = self.select(self.conditions[words[0]], *map(self.number, words[1:]))
             elif operation in _LOGIC and all(word in self.conditions for word in words):
@@ -81,21 +103,15 @@ class Form(NamedTuple):
 
     running: bool = False  # it writes every total to `out`
     narrow: bool = False  # its totals fit one vector, and so stay in the processor's registers
+    wide: bool = False  # it takes several vectors at once, so that each step has others to overlap with
     uniform: tuple[int, ...] = ()  # these have one lane only
     direct: tuple[tuple[int, str], ...] = ()  # these hold the address of a run of "float" or "double"
 
 
 class _Printer:
     def __init__(self, kernel: Kernel, form: Form) -> None:
-        names = {id(term): f"setting{position}" for position, term in enumerate(SETTINGS)}
-        operands = [{plane: Term("read") for plane in planes} for planes in kernel.reads]
-        names |= {id(term): f"{p}{n}" for n, planes in enumerate(operands) for p, term in planes.items()}
-        results = kernel.formula(*operands)
-        if kernel.accumulates:
-            results = {plane: results[plane] for plane in kernel.reads[0]}
-        steps = list(assignments(results.values(), names))
-        self.kernel, self.form, self.lanes = kernel, form, vector_lanes()
-        self.words = {plane: spelling(term, names) for plane, term in results.items()}
+        (steps, self.words), operands = kernel.traced(), kernel.reads
+        self.kernel, self.form, self.lanes = kernel, form, WIDE_LANES if form.wide else vector_lanes()
         self.used = {*self.words.values(), *(word for step in steps for word in step[2])}
 
         code = self.code = Function(kernel.name, "count width out base places settings _")
@@ -110,13 +126,14 @@ class _Printer:
             if name in self.used:
                 self.values.numbers[name] = code.spread("double", code.load("double", 1, *place), self.lanes)
         changing = {f"{p}{n}" for n, planes in enumerate(operands) for p in planes} - shared.keys()
-        self.steps = []
+        varying = []
         for step in steps:  # what all the lanes share is computed before the loop
             if changing.isdisjoint(step[2]):
                 self.values.assign([step])
             else:
                 changing.add(step[0])
-                self.steps.append(step)
+                varying.append(step)
+        self.steps = branched(varying, self.words.values())
 
     def load(self, register: str, planes: Iterable[str], *lane: str) -> dict[str, str]:
         return {p: self.code.load("double", self.lanes, register, *lane, plane_offset(p)) for p in planes}

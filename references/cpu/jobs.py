@@ -25,6 +25,8 @@ Value = Held | Deferred
 _THREADED = 2**17  # elements in a pass, from which threads pay for their start
 _PARTS = 16  # fixed, so that the order of a sum does not depend on the number of threads
 _WIDTH = 64  # running totals kept side by side: enough to hide the latency of a long step
+_WIDE = 256  # lanes in a tile
+_SHORT_TERM = 40  # operations
 _DIRECT = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
@@ -87,6 +89,7 @@ class _Encoder:
         self.done: dict[Deferred, Held] = {}
         self.fuses = kernels.fuses
         self.sides, self.width = self._tile()
+        self.is_wide = self.fuses and "tail" not in kernels.planes and math.prod(self.sides) >= _WIDE
 
     def fresh(self) -> int:
         self.registers += 1
@@ -123,6 +126,7 @@ class _Encoder:
             form = compiler.Form(
                 running,
                 kernel.accumulates and self.width <= vector_lanes(),
+                self.is_wide and not kernel.accumulates,
                 tuple(n for n, each in enumerate(operands) if each.uniform),
                 tuple((n, each.direct) for n, each in enumerate(operands) if each.direct),
             )
@@ -133,8 +137,11 @@ class _Encoder:
         return self.done[value]
 
     def accumulate(self, folding: Folding, term: Value, *, running: bool) -> Held:
-        if self.fuses and isinstance(term, Deferred) and len(fuse(term)[1]) == code.MOST_OPERANDS:
-            term = self.held(term)
+        if self.fuses and isinstance(term, Deferred):
+            # A long term is quicker in a loop of its own, which does not wait for the total.
+            is_long = term.length > _SHORT_TERM or self.width < vector_lanes()
+            if is_long or len(fuse(term)[1]) == code.MOST_OPERANDS:
+                term = self.held(term)
         total = Held(self.fresh(), total_planes(folding, term.planes) if self.fuses else ())
         return self.held(Deferred(folding.add_term, (total, term)), running=running)
 
@@ -153,10 +160,8 @@ class _Encoder:
                 return False
             rest |= lanes * (self.stage.shape[axis] % side) * (axis in self.along)
             lanes *= side
-        return (
-            not self.stage.reverse
-            and (lanes | rest | (self.width if self.along else 0)) % vector_lanes() == 0
-        )
+        is_whole = (lanes | rest) % (compiler.WIDE_LANES if self.is_wide else vector_lanes()) == 0
+        return is_whole and not self.stage.reverse and not (self.along and self.width % vector_lanes())
 
     def move(
         self,
@@ -285,6 +290,7 @@ def encode(work: Pass) -> Job:
         folding = kernels.folding(stage.fold)
         totals = encoder.accumulate(folding, result, running=False)
         total, body, merges = totals.place, len(encoder.lines), encoder.merges(folding, totals)
+        encoder.is_wide &= math.prod(encoder.sides[len(encoder.along) :]) >= _WIDE
         result = encoder.compute(folding.close, totals)
         whole = tuple(None if axis in stage.along else axis for axis in whole)
     if last:

@@ -93,7 +93,8 @@ class Function:
         body, end = f"then{len(self.lines)}", f"end{len(self.lines)}"
         self._branch(condition, body, end, body)
         yield
-        self._branch("true", end, end, end)
+        self.lines += [f"br label %{end}", f"{end}:"]
+        self.block = end
 
     @contextmanager
     def loop(

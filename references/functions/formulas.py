@@ -91,7 +91,7 @@ def negated_if(tier: Tier, condition: Condition, x: Number) -> Number:
 
 
 def magnitude(tier: Tier, x: Number) -> Number:
-    return negated_if(tier, tier.is_negative(x), x)
+    return tier.absolute(x)
 
 
 def odd(formula: Callable[[Tier, Number], Local]) -> Callable[[Tier, Number], Local]:
