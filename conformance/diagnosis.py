@@ -114,13 +114,13 @@ class Diagnosis:
     def excuse(self, given: Variants = ()) -> Explanation | None:
         """An explanation by the limits of ordinary arithmetic, or by a customary formula."""
         customary = [(*given, variant) for variant in self.variants if variant.cause.grade in PASSING]
-        found = filter(None, map(self._within_limits, [given, *customary]))
+        found = filter(None, map(self.within_limits, [given, *customary]))
         first = next(found, None)
         if first and first.from_arithmetic is causes.FLUSH:  # a tiny result is lost in many ways
             return next((each for each in found if each.from_arithmetic is not causes.FLUSH), first)
         return first
 
-    def _within_limits(self, variants: Variants) -> Explanation | None:
+    def within_limits(self, variants: Variants) -> Explanation | None:
         """The least that ordinary arithmetic must be granted for the variants to fit."""
         orders = (False, True) if self.any_order else (False,)
         for any_order in orders:
@@ -249,7 +249,7 @@ class Diagnosis:
         return next((found for pair in in_range for found in self._under(*pair, honest)), None)
 
     def _loosely(self, candidates: list[Variants]) -> Iterator[Explanation]:
-        return map(self._weighed, filter(None, map(self._within_limits, candidates)))
+        return map(self._weighed, filter(None, map(self.within_limits, candidates)))
 
     def retried(self, earlier: Explanation) -> Explanation | None:
         """What explained another answer, if it explains this one."""

@@ -85,6 +85,10 @@ class Evidence:
         )
         return against > matching
 
+    def needs(self, variants: Variants) -> bool:
+        """Whether the variants explain some trial that no limit of the arithmetic does."""
+        return bool(self._count(_needs, variants, None))
+
     @cached_property
     def keeps_subnormals(self) -> bool:
         """Whether some right result holds a subnormal number of the format that it was worked out in."""
@@ -106,6 +110,13 @@ class Evidence:
                 test(trial.answer, variants) for trial in self._among(variants, signature)
             )
         return self._counts[key]
+
+
+def _needs(answer: Answer, variants: Variants) -> bool:
+    limits = loosest(answer.tight)
+    return (
+        not answer.fit.passed and not answer.fits((), limits).passed and answer.fits(variants, limits).passed
+    )
 
 
 def _has_subnormals(answer: Answer) -> bool:

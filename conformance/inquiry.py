@@ -212,6 +212,12 @@ class Inquiry:
             for fault in self._known_faults(diagnosis):
                 if not fault.is_narrow:
                     return _graded(trial, fault.cause, self._fitted(fault))._replace(tentative=True)
+        if (
+            excuse.variants
+            and (bare := diagnosis.within_limits(()))
+            and not self.evidence.needs(excuse.variants)
+        ):
+            excuse, contestable = bare, is_contestable(bare, trial.answer)
         if excuse.cause is causes.FLUSH and self.evidence.keeps_subnormals:
             return _graded(trial, causes.TINY_LOST, _EXCUSED + _KEPT, excuse.fit.conclusive)
         if not contestable:

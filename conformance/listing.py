@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from itertools import groupby
 from typing import Any
 
-from conformance.catalogue import FAMILIES, OPERATORS
+from conformance.catalogue import FAMILIES
 from conformance.declarations import Operator
 
 _HEADER = """\
@@ -47,7 +46,7 @@ def _row(operator: Operator) -> str:
 
 def markdown() -> str:
     lines = [_HEADER]
-    for family, operators in groupby(OPERATORS.values(), lambda operator: FAMILIES[operator.name]):
+    for family, operators in FAMILIES.items():
         lines += [
             f"## {family}\n",
             "| Call | Gradients | Integer cases | Its own causes |",

@@ -67,9 +67,10 @@ def passes_unmasked(subject: Subject, trial: Trial) -> bool:
 
 def _in_float32(subject: Subject, trial: Trial) -> Answer | None:
     if trial.in_float32 is None:
-        trial.in_float32 = subject.trial(
-            _with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
-        )
+        wide = _with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
+        if not wide.call.inputs:  # then the parameter says what the work is done in
+            wide = wide.with_arrays({}, params={**wide.call.params, "dtype": "float32"})
+        trial.in_float32 = subject.trial(wide)
     return trial.in_float32.answer if trial.in_float32.outcome.status == "returned" else None
 
 

@@ -1,18 +1,31 @@
 """Every operator's declaration: its definition, cases, variants and invariants."""
 
 import importlib
-import pkgutil
 
 from conformance.declarations import Operator
 from conformance.errors import unknown_name
 
-OPERATORS: dict[str, Operator] = {
-    each.name: each
-    for family in pkgutil.iter_modules(__path__)
-    for each in vars(importlib.import_module(f"{__name__}.{family.name}")).values()
-    if isinstance(each, Operator)
+_MODULES = {
+    "Statistics": "statistics spreads extremes quantiles covariance norms binning running",
+    "Normalisation": "normalization layers softmax",
+    "Similarity and products": "products distances convolution attention",
+    "Losses": "losses",
+    "Activations": "activations",
+    "Arithmetic": "arithmetic",
+    "Rounding and casts": "decimals casts",
+    "Elementary functions": "elementary",
+    "Windows and grids": "windows resampling grids",
 }
-FAMILIES = dict.fromkeys(OPERATORS, "Operators")
+FAMILIES: dict[str, list[Operator]] = {
+    family: [
+        each
+        for module in modules.split()
+        for each in vars(importlib.import_module(f"{__name__}.{module}")).values()
+        if isinstance(each, Operator)
+    ]
+    for family, modules in _MODULES.items()
+}
+OPERATORS: dict[str, Operator] = {each.name: each for family in FAMILIES.values() for each in family}
 
 
 def operator_named(name: str) -> Operator:
