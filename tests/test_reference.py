@@ -21,7 +21,7 @@ from conformance.truths import Reference
 
 BFLOAT16 = np.dtype("bfloat16")
 # Each fused kernel is compiled anew, so only some are tried. FUSED_TURN=1, 2, ... takes the others, or "all".
-TURN, TURNS = os.environ.get("FUSED_TURN", "0"), 8
+TURN, TURNS = os.environ.get("FUSED_TURN", "0"), 6
 FUSED = [
     (name, gradient)
     for name, operator in OPERATORS.items()
@@ -36,7 +36,7 @@ def test_generated_cases_are_correctly_rounded(name):
     checked = 0
     for seed in range(11, 15):
         for kind in kinds_of(name) if checked < 10 else ():
-            found, calls = disagreements(drawn(name, *kind, "tiny", seed), most_elements=60)
+            found, calls = disagreements(drawn(name, *kind, "tiny", seed), most_elements=150)
             assert not found, min(found, key=len)
             checked += calls
     assert checked >= 10

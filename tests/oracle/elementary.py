@@ -58,6 +58,8 @@ def arctan2(x, y):
 def xlogy(x, y):
     if x == 0 and not y.is_nan:
         return with_slopes(0, (x, lambda: log(y)))
+    if y < 0:
+        return undefined(x, y)
     return with_slopes(x.fixed * log(y.fixed), (x, lambda: log(y)), (y, lambda: x / y))
 
 
