@@ -71,8 +71,8 @@ def linear_resizes(draw: Draw) -> Signature:
 def poolings(draw: Draw) -> Signature:
     leading = draw.choice((1, 2), (2,), (2, 9) if draw.size == "tiny" else (1, 1))
     if draw.size == "long":  # global pooling, whose one sum is long
-        image = draw.choice((56, 56), (45, 91), (128, 130))
-        return draw.signature({"x": draw.operand((*leading, *image))}, kernel_size=image)
+        whole = draw.choice((56, 56), (45, 91), (128, 130))
+        return draw.signature({"x": draw.operand((*leading, *whole))}, kernel_size=whole)
     kernels = draw.choice((2, 2), (3, 3), (3, 3), (1, 4), (5, 2))
     pads = tuple(draw.between(0, kernel // 2) for kernel in kernels)
     image = [kernel - pad + draw.between(0, 4) for kernel, pad in zip(kernels, pads, strict=True)]

@@ -24,7 +24,7 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.formats import DTYPES, Array
-from conformance.references.operators.lines import is_finite, unbounded
+from conformance.references.operators.lines import INF, is_finite, unbounded
 
 _LONGEST = 2**31
 
@@ -35,7 +35,7 @@ def _is_integer(dtype: str | None) -> bool:
 
 def _whole(value: Ball, dtype: str, *, floors: bool, is_exact: bool) -> Ball:
     whole = to_integer(value - 0.5, "up") if floors else to_integer(value, "truncate")
-    exact, limits = settled(whole), np.iinfo(DTYPES[dtype])
+    exact, limits = settled(whole), np.iinfo(dtype)
     is_beyond = maximum(exact < limits.min, exact > limits.max)  # so no answer is right
     return unbounded(exact if is_exact else whole, is_beyond)
 
@@ -153,13 +153,15 @@ def _neighbours(x: Ball) -> tuple[Ball, Ball]:
 
 def _count(x: Ball, shape: tuple[int, ...], is_passed: Callable[[Ball], Ball]) -> Ball:
     """How many leading elements of a vector are passed, by a binary search that is unrolled."""
-    count, left = constant(0.0).broadcast_to(shape), x.size + 1  # the answer is one of `left` from `count`
+    last, left = (
+        constant(-1.0).broadcast_to(shape),
+        x.size + 1,
+    )  # the last one passed is among `left` from here
     while left > 1:
-        half = left // 2
-        probe = _at(x, settled(count + constant(half - 1.0)))
-        count = settled(count + where(is_passed(probe), constant(float(half)), 0))
-        left -= half
-    return count
+        probe = settled(last + constant(float(left // 2)))
+        last = settled(where(is_passed(_at(x, probe)), probe, last))
+        left -= left // 2
+    return settled(last + 1)
 
 
 def _specials(x: Ball) -> Ball:
@@ -189,9 +191,12 @@ def searchsorted(x: Ball, y: Ball, *, side: str = "left", _orders_nan: bool = Tr
         return _bisected_without_nan(x, y, side)
 
     def is_passed(element: Ball) -> Ball:
-        return _precedes(element, y) if side == "left" else where(_precedes(y, element), 0, 1)
+        return element < y if side == "left" else where(y < element, 0, 1)
 
-    count = _count(x, y.shape, is_passed)
+    # NaN is dealt with outside the search, which keeps each of its steps to one comparison.
+    numbers = settled(where(is_nan(x), 0, 1).sum())
+    count = minimum(_count(where(is_nan(x), INF, x), y.shape, is_passed), numbers)
+    count = where(is_nan(y), numbers if side == "left" else constant(float(x.size)), count)
     if not x.size:
         return count
     # Where an arithmetic leaves a comparison with a neighbour in doubt, as by flushing, any index passes.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ from conformance.references.operators.lines import NAN, is_finite, unbounded
 
 Pair = int | tuple[int, ...]
 Pick = Callable[[Ball, int, int], Ball]  # resizes one axis to a length
+
+_UNROLLED = 3  # taps
 
 # A position is a rounded scale, times an index, less a half: three roundings.
 _POSITION_ROUNDINGS = 3
@@ -123,15 +127,25 @@ def _triangles(n: int, m: int, align_corners: bool, antialias: bool) -> _Taps:
     return _Taps(np.minimum(source, last), weight * scale, slack * scale)
 
 
-def _mixed(x: Ball, axis: int, taps: _Taps, level: Ball | None, *, complements: bool) -> Ball:
-    """Weighted sums. Errors of weights that sum to zero count only with the distance from `level`."""
-    values = _read(x, axis, taps)
-    total = (_masked(values, taps.weight > 0, axis) * _laid(taps.weight, axis, x.ndim)).sum(0)
-    distance = abs(values if level is None else values - level)
-    distance = settled(where(is_finite(distance), distance, 0))
-    if complements:  # a weight taken as 1 - w has the rounding error of the whole
-        total = total + doubt(distance * _laid(taps.weight.max() * (taps.slack > 0), axis, x.ndim)).sum(0)
-    return loosen(total, settled((distance * _laid(taps.slack, axis, x.ndim)).sum(0)))
+def _mixed(x: Ball, axis: int, taps: _Taps, *, is_normalised: bool, complements: bool) -> Ball:
+    """Weighted sums. Where the weights' errors sum to zero, only distances from one of the values count."""
+    # A few taps are written out one by one, so that they all go into one pass.
+    rows = [_Taps(*(each[[tap]] for each in taps)) for tap in range(min(len(taps.source), _UNROLLED + 1))]
+    groups = rows if len(rows) <= _UNROLLED else [taps]
+    read = [_read(x, axis, group) for group in groups]
+    middle = len(taps.source) // 2
+    level = read[middle] if groups is rows else _read(x, axis, taps._replace(source=taps.source[[middle]]))
+    terms, slack = [], constant(0.0)
+    for group, values in zip(groups, read, strict=True):
+        terms.append((_masked(values, group.weight > 0, axis) * _laid(group.weight, axis, x.ndim)).sum(0))
+        if is_normalised and values is level:
+            continue
+        distance = abs(values - level if is_normalised else values)
+        distance = settled(where(is_finite(distance), distance, 0))
+        slack += (distance * _laid(group.slack, axis, x.ndim)).sum(0)
+        if complements:  # a weight taken as 1 - w has the rounding error of the whole
+            terms.append(doubt(distance * _laid(taps.weight.max() * (group.slack > 0), axis, x.ndim)).sum(0))
+    return loosen(reduce(add, terms), settled(slack))
 
 
 def ignored(y: Ball, x: Ball, tables: Tables) -> Ball:
@@ -172,15 +186,15 @@ def resize_linear(
     # One division at the end keeps an exact tie or zero exact.
     y, divisor = x, constant(1.0)
     for axis, taps in tables.items():
-        heaviest = np.take_along_axis(taps.source, taps.weight.argmax(0)[None], 0)[0]
-        level = y.take({axis: along_axis(heaviest, axis, x.ndim)})
-        y = _mixed(y, axis, taps, level, complements=_complements)
+        y = _mixed(y, axis, taps, is_normalised=True, complements=_complements)
         divisor = settled(divisor * along_axis(taps.weight.sum(0), axis, x.ndim))
 
     def back(cotangent: Ball) -> list[Ball]:
         share = cotangent / divisor
         for axis, taps in tables.items():
-            share = _mixed(share, axis, taps.transposed(x.shape[axis]), None, complements=_complements)
+            share = _mixed(
+                share, axis, taps.transposed(x.shape[axis]), is_normalised=False, complements=_complements
+            )
         return [share]
 
     return with_gradient(_weightless(y / divisor, x, tables), [x], back)
