@@ -22,6 +22,7 @@ from conformance.references.ball import Ball, choose, doubt, settled, square, wh
 from conformance.references.functions import exp, log
 from conformance.references.operators import activations
 from conformance.references.operators.activations import logistic
+from conformance.references.operators.tails import INF, saturated
 from conformance.signatures import Draw, Signature
 
 _TWICE = {"tiny": 0.25, "medium": 2, "long": 0, "strided": 0, "huge": 0}  # the default, and another value
@@ -167,11 +168,19 @@ GELU = _activation(
     ),
     **_with({"approximate": "tanh"}, {"approximate": "none"}) | {"shares": _TWICE | {"medium": 3}},
 )
+
+
+def _silu_from_gate(x: Ball) -> Ball:
+    far = saturated(x, for_slope=True)
+    gate, factor = logistic(far), where(abs(far) < INF, x, 0)
+    return with_gradient(activations.silu(x), [x], lambda g: [g * gate * (1 + factor * (1 - gate))])
+
+
 SILU = _activation(
     activations.silu,
     TAILS,
     (
-        Variant(GRADIENT_FROM_OUTPUT, {"_logistic_slope": slope_through(logistic)}, only_gradient=True),
+        Variant(GRADIENT_FROM_OUTPUT, rewrite=lambda definition: _silu_from_gate, only_gradient=True),
         *NO_LIMITS,
     ),
 )

@@ -25,7 +25,8 @@ from conformance.references.ball import (
 from conformance.references.formats import Array
 from conformance.references.functions import erf, tanh
 from conformance.references.operators.elementary import FUNCTION_ROUNDINGS, Function
-from conformance.references.operators.tails import stored_format, working_format
+from conformance.references.operators.storage import stored_in
+from conformance.references.operators.tails import INF, stored_format, working_format
 from conformance.signatures import Draw, Signature
 
 Formula = Callable[..., Ball]  # from the definition's result, and then its arguments by name
@@ -65,9 +66,7 @@ def from_output(slope: Formula) -> Variant:
     """The forward pass has stored the result in the arrays' own format."""
 
     def formula(result: Ball, x: Ball, **params: Any) -> Ball:
-        stored, unit = stored_format(x), working_format(x).unit
-        rounding = abs(result) * constant(stored.unit / unit) + constant(stored.smallest / unit)
-        return slope(loosen(result, rounding), x=x, **params)
+        return slope(stored_in(stored_format(x), result), x=x, **params)
 
     return slope_variant(GRADIENT_FROM_OUTPUT, formula)
 
@@ -96,25 +95,41 @@ def slope_through(logistic: Function) -> Function:
     return slope
 
 
-def _away_from_zero(arguments: Arguments) -> Arguments:
-    x = arguments["x"]
-    wide = x.astype(np.float64)
-    return {
-        "x": np.asarray(np.where(abs(wide) < 0.5, np.copysign(0.5, wide) + wide / 2, wide)).astype(x.dtype)
-    }
+def harmless_on(change: Callable[[Array], Array]) -> dict[str, Any]:
+    """The traits of a fault that only widens the budget, and is named if the call passes on the changed x."""
 
+    def control(arguments: Arguments) -> Arguments:
+        x = arguments["x"]
+        return {"x": np.asarray(change(x.astype(np.float64))).astype(x.dtype)}
 
-def _near_zero(arguments: Arguments) -> Arguments:
-    x = arguments["x"]
-    return {"x": np.asarray(np.clip(x.astype(np.float64), -1, 1)).astype(x.dtype)}
+    return {"vague": True, "control": control}
 
 
 def cancels_near_zero(cause: Cause, formula: Formula) -> Variant:
-    return value_variant(cause, formula, vague=True, control=_away_from_zero)
+    away = harmless_on(lambda x: np.where(abs(x) < 0.5, np.copysign(0.75, x) + x / 4, x))
+    return value_variant(cause, formula, **away)
 
 
 def cancels_far_out(cause: Cause, formula: Formula) -> Variant:
-    return value_variant(cause, formula, vague=True, control=_near_zero)
+    return value_variant(cause, formula, **harmless_on(lambda x: np.clip(x, -1, 1)))
+
+
+_BEYOND_INTERVAL = Cause(
+    "log1p-approximation-overreaches",
+    "wrong",
+    "log1p loses digits between 1 - √2 and 1/√2 - 1, where an approximation for [1/√2, √2] no longer holds.",
+    "Use log(1 + x) below 1/√2 - 1.",
+)
+
+
+def overreaching_log1p(argument: Function, rest: Formula = lambda result, x: result) -> Variant:
+    """`argument` is what log1p gets. It keeps at least half of its digits."""
+
+    def formula(result: Ball, x: Ball) -> Ball:
+        is_beyond = where(argument(x) > 1 - math.sqrt(2), argument(x) < math.sqrt(0.5) - 1, 0)
+        return loosen(rest(result, x), where(is_beyond, result * constant(working_format(x).unit ** -0.5), 0))
+
+    return value_variant(_BEYOND_INTERVAL, formula, **harmless_on(lambda x: np.clip(x, -0.25, 0.25)))
 
 
 ABSOLUTE_NEAR_ZERO = cancels_near_zero(
@@ -155,6 +170,7 @@ def _through_a_quarter(result: Ball, x: Ball, **params: Any) -> Ball:
 
 # For results that are proportional to a small argument. It matters only where subnormals are flushed.
 FLUSHED_INTERMEDIATE = value_variant(causes.FLUSH, _through_a_quarter)
+THROUGH_ZERO = (FLUSHED_INTERMEDIATE, ABSOLUTE_NEAR_ZERO)
 
 INFINITY_TIMES_ZERO = Cause(
     "infinity-times-zero",
@@ -231,6 +247,41 @@ def exact_at(exact: Callable[[Array], Array]) -> Invariant:
         return Bounds(np.where(is_exact, results, -np.inf), np.where(is_exact, results, np.inf))
 
     return Invariant(_NOT_EXACT, bounds)
+
+
+ROUNDED_EXPONENT = Cause(
+    "rounded-exponent",
+    "lossy",
+    "The result is exp of a rounded expression, such as x ln 2 for exp2, so the error grows with its size.",
+    "Split the exponent into an exact part and a small rest, or compute it in a wider dtype.",
+)
+
+
+def rounded_exponent(exponent: Function, roundings: int) -> Variant:
+    """An absolute error in an exponent is a relative one in the result."""
+
+    def formula(result: Ball, x: Ball) -> Ball:
+        size = abs(exponent(x))
+        return loosen(result, result * where(size < INF, size, 0) * roundings)
+
+    return value_variant(ROUNDED_EXPONENT, formula)
+
+
+ONE_MINUS_SQUARE = Cause(
+    "one-minus-square",
+    "lossy",
+    "1 - x² is formed from a rounded square, which cancels near ±1.",
+    "Use (1 - x)(1 + x).",
+)
+
+
+def of_two(second: str) -> Callable[[Draw], Signature]:
+    def cases(draw: Draw) -> Signature:
+        shape = draw.vectorised()
+        other = draw.thinned(shape) if draw.size == "tiny" else shape
+        return draw.signature({"x": draw.operand(shape), "y": draw.operand(other, second)})
+
+    return cases
 
 
 def of_one(domain: str = "values") -> Callable[[Draw], Signature]:

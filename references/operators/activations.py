@@ -126,8 +126,8 @@ def gelu(
     )
 
 
-def silu(x: Ball, *, _logistic: Function = logistic, _logistic_slope: Function = logistic_slope) -> Ball:
-    return _gated(x, _logistic, _logistic_slope)
+def silu(x: Ball) -> Ball:
+    return _gated(x, logistic, logistic_slope)
 
 
 def _smooth_ramp(z: Ball) -> Ball:
@@ -150,8 +150,8 @@ def softplus(x: Ball, *, beta: float = 1.0) -> Ball:
     return with_slopes(value, (x, logistic(saturated(x, decay, for_slope=True) * beta)))
 
 
-def sigmoid(x: Ball, *, _logistic: Function = logistic) -> Ball:
-    return with_slopes(_logistic(saturated(x)), (x, logistic_slope(saturated(x, for_slope=True))))
+def sigmoid(x: Ball) -> Ball:
+    return with_slopes(logistic(saturated(x)), (x, logistic_slope(saturated(x, for_slope=True))))
 
 
 def log_sigmoid(x: Ball) -> Ball:

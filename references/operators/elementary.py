@@ -36,6 +36,7 @@ from conformance.references.tiers import Number, Tier
 Function = Callable[[Ball], Ball]
 
 FUNCTION_ROUNDINGS = 8  # the 4 ulp that an elementary function is allowed
+GAMMA_SHIFT = 10  # Stirling's series serves from about here, and Lanczos's sum has terms of that size
 _SERIES_BELOW = 2.0**-16  # above it, double-double keeps 70 bits of sinc's slope
 _SERIES_REST = 2.0**-130  # the first term that is left out there is below 2**-135
 _SERIES_ROUNDINGS = 2 * FUNCTION_ROUNDINGS  # about what the quotient is allowed where it takes over
@@ -236,4 +237,6 @@ def gammaln(x: Ball) -> Ball:
 
 
 def digamma(x: Ball) -> Ball:
-    return _relative_near_roots(functions.digamma(x))
+    """The slope is a sum of the terms that shift x to where the series serves, and each rounds."""
+    shifted = with_gradient(x, [x], lambda g: [loosen(g, GAMMA_SHIFT * g)])
+    return _relative_near_roots(functions.digamma(shifted))

@@ -9,9 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from conformance.references.ball import Ball, constant, loosen, where
+from conformance.references import scalar
+from conformance.references.ball import Ball, apply, constant, loosen, where
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format
+from conformance.references.primitives import Local, Primitive
 from conformance.references.regions import exact_dtype
+from conformance.references.tiers import Number, Tier
 
 # From an exponent to the |x| at which a function's tail is e to the minus that.
 Decay = Callable[[float], float]
@@ -43,8 +46,20 @@ def horizon(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -> 
     return decay((_FACTORS - math.log(working_format(x).smallest)) * (2 if for_slope else 1))
 
 
+def _saturate(tier: Tier, x: Number, limit: Number) -> Local:
+    """Both sides of the limit give the same rounded result, so crossing it is no jump."""
+    head = tier.head(x)
+    is_beyond = abs(head) > tier.head(limit)
+    value = tier.select(is_beyond, tier.number(scalar.where(head < 0, -math.inf, math.inf)), x)
+    return Local(value, lambda dx, _: scalar.where(is_beyond & (dx < math.inf), 0.0, dx))
+
+
+_SATURATE = Primitive("saturate", _saturate, 2)
+
+
 def saturated(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -> Ball:
-    return where(abs(x) > constant(horizon(x, decay, for_slope=for_slope)), x * INF, x)
+    """An input, or an infinity of its sign. It has no derivative."""
+    return apply(_SATURATE, x, constant(horizon(x, decay, for_slope=for_slope)))
 
 
 def unbounded_where(condition: Ball, value: Ball) -> Ball:
