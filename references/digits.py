@@ -30,7 +30,7 @@ from conformance.references.scalar import (
 )
 from conformance.references.tiers import FLOAT64_TIER, DoubleDouble, Float64, Number, Tier
 
-_ROUNDS = 5  # of 53 bits each. With the last step they span any quotient of two float32s.
+_ROUNDS = 5  # of 53 bits each. They let double-double span any quotient of two float32s.
 _LIMB = 2.0**22  # three limbs hold 64 bits, and three products of limbs add up exactly
 _EXPONENT_BITS = 7  # of a whole exponent, beyond which only Arb raises to it
 _MOST_SHIFT = 3000.0  # it takes any float64 out of range, and a third of it is in range
@@ -86,7 +86,7 @@ class _Division(NamedTuple):
 def _divided(tier: Tier, a: Number, b: Number) -> _Division:
     dividend, divisor = _size(tier, a), _size(tier, b)
     size, step, reduced = tier.head(dividend), tier.head(divisor), dividend
-    if _is_compiled(tier):  # what a correctly rounded quotient leaves over is a float64
+    if isinstance(tier, DoubleDouble):  # what a correctly rounded quotient leaves over is a float64
         left = size
         for _ in range(_ROUNDS):
             left = fma(-rint(left / step), step, left)

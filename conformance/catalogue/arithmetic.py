@@ -100,12 +100,9 @@ MULTIPLY = _binary(
 )
 
 
-_INVERSE_SQUARE = Cause(
-    "inverse-square-leaves-range",
-    "wrong",
-    "The backward pass forms the divisor to the power -2 on its own, which overflows or underflows.",
-    "Divide the cotangent by the divisor, and then multiply by the result.",
-)
+def _has_array_divisor(arguments: Arguments) -> bool:
+    return hasattr(arguments["y"], "dtype")
+
 
 DIVIDE = _binary(
     arithmetic.divide,
@@ -120,9 +117,24 @@ DIVIDE = _binary(
         _always,
     ),
     differentiated_like(
-        _INVERSE_SQUARE,
+        Cause(
+            "slope-before-cotangent",
+            "lossy",
+            "The slope is formed first, and leaves the range although the gradient does not.",
+            "Divide the cotangent by the divisor, and then multiply by the result.",
+        ),
+        arithmetic.divide_with_slopes,
+        _has_array_divisor,
+    ),
+    differentiated_like(
+        Cause(
+            "inverse-square-leaves-range",
+            "wrong",
+            "The backward pass forms the divisor to the power -2 on its own, which overflows or underflows.",
+            "Divide the cotangent by the divisor, and then multiply by the result.",
+        ),
         arithmetic.divide_with_inverse_square,
-        lambda arguments: hasattr(arguments["y"], "dtype"),
+        _has_array_divisor,
     ),
     always_float=True,
     integers=("int32", "int64"),
@@ -132,10 +144,7 @@ RECIPROCAL = Operator(
     common.unary,
     ("int32",),
     common.float_dtype,
-    variants=(
-        common.INTEGERS_GIVE_FLOAT32,
-        differentiated_like(_INVERSE_SQUARE, lambda x: arithmetic.divide_with_inverse_square(1, x)),
-    ),
+    variants=(common.INTEGERS_GIVE_FLOAT32,),
     recipes=_PAIRS,
     signed_zeros=True,
     **common.ELEMENTWISE,
@@ -172,9 +181,7 @@ FLOOR_DIVIDE = _binary(
     _formula(_TOWARD_ZERO, arithmetic.truncated_quotient, _always),
     _formula(
         causes.FLUSH,
-        partial(
-            arithmetic.with_rest_flushed, own=arithmetic.floor_divide, other=arithmetic.truncated_quotient
-        ),
+        partial(arithmetic.with_rest_flushed, own=arithmetic.floor_divide, other=arithmetic.nearest_quotient),
         _may_flush,
     ),
     _formula(

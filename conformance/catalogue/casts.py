@@ -296,9 +296,10 @@ QUANTIZE = Operator(
     _quantizations,
     dtype=lambda dtypes, params: DTYPES[params.get("dtype", "int8")],
     variants=(
+        # First, since with an odd zero point it gives the same ties as the rule "to odd".
+        Variant(_SHIFTS_FIRST, {"_shifts_first": True}, lambda arguments: arguments.get("zero_point")),
         *RULES.values(),
         replace(RECIPROCAL_SCALING, when=lambda arguments: True),
-        Variant(_SHIFTS_FIRST, {"_shifts_first": True}, lambda arguments: arguments.get("zero_point")),
     ),
     questions=(
         Question(
@@ -374,7 +375,7 @@ LDEXP = Operator(
         differentiated_like(
             Cause(
                 "slope-through-frexp",
-                "lossy",
+                "wrong",
                 "The slope is a product of two powers of two, which are inexact and can leave the range.",
                 "Apply ldexp to the cotangent.",
             ),

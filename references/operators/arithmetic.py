@@ -81,7 +81,8 @@ def divide(x: Operand, y: Operand) -> Ball:
 
 
 def reciprocal(x: Ball) -> Ball:
-    return 1 / x
+    inverse = 1 / x
+    return with_slopes(inverse, (x, -(inverse / x)))
 
 
 def _unless_zero_divisor(x: Operand, y: Operand, result: Ball) -> Ball:
@@ -96,13 +97,14 @@ def floor_divide(x: Operand, y: Operand) -> Ball:
 
 
 def _modulo(x: Operand, y: Operand, rest: Ball, count: Ball, is_jump: Ball) -> Ball:
-    is_kink = where(abs(_exactly(y)) < _INF, where(is_nan(rest), 1, is_jump), 1)
+    is_kink = where(is_nan(rest), 1, is_jump)
     return _unless_zero_divisor(x, y, _with_kinks(rest, is_kink, (x, 1), (y, -count)))
 
 
 def remainder(x: Operand, y: Operand) -> Ball:
     rest = apply(digits.REMAINDER, _exactly(x), _exactly(y))
-    return _modulo(x, y, rest, floor(divide(x, y)), rest.equals(0))
+    count = where(abs(rest) < _INF, floor(divide(x, y)), -1)
+    return _modulo(x, y, rest, count, rest.equals(0))
 
 
 def fmod(x: Operand, y: Operand) -> Ball:
@@ -170,6 +172,10 @@ def times_reciprocal(x: Operand, y: Operand) -> Ball:
 
 def truncated_quotient(x: Operand, y: Operand) -> Ball:
     return to_integer(subtract(x, apply(digits.FMOD, x, y)) / as_ball(y), "even")
+
+
+def nearest_quotient(x: Operand, y: Operand) -> Ball:
+    return to_integer(divide(x, y), "away")
 
 
 def floor_of_quotient(x: Operand, y: Operand) -> Ball:
@@ -260,6 +266,11 @@ def lerp_from_nearer_end(x: Operand, y: Operand, weight: Operand) -> Ball:
 def lerp_of_products(x: Operand, y: Operand, weight: Operand) -> Ball:
     share = as_ball(weight)
     return (1 - share) * x + share * y
+
+
+def divide_with_slopes(x: Operand, y: Ball) -> Ball:
+    quotient = divide(x, y)
+    return with_slopes(quotient, (x, 1 / y), (y, -(quotient / y)))
 
 
 def divide_with_inverse_square(x: Operand, y: Ball) -> Ball:
