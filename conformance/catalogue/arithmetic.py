@@ -7,19 +7,24 @@ from typing import Any
 import numpy as np
 
 from conformance import causes
-from conformance.catalogue import common, operands
+from conformance.catalogue import common, intervals, operands
 from conformance.catalogue.common import floats
 from conformance.catalogue.elementary import ROUNDED_EXPONENT
 from conformance.catalogue.extremes import NAN_SKIPPED
-from conformance.catalogue.operands import differentiated_like, gives_floats, gives_integers, instead, line
+from conformance.catalogue.operands import (
+    differentiated_like,
+    formula_variant,
+    gives_floats,
+    gives_integers,
+    line,
+)
 from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
+from conformance.declarations import Arguments, Definition, Operator, Question, Variant
 from conformance.references.formats import Array
 from conformance.references.operators import arithmetic, casts
-from conformance.signatures import ABSENT, Draw, Signature
+from conformance.signatures import Signature
 
-_PAIRS = ("special_pairs", "extreme_pairs", "subnormal_pairs", "integer_pairs")
 _QUOTIENTS = ("long_quotients", "near_multiples")
 
 
@@ -43,19 +48,13 @@ def _binary(
         variants=(*operands.readings(always_float=always_float), *variants),
         scalars=("x", "y"),
         differentiable=("x", "y"),
-        recipes=(*_PAIRS, *recipes),
+        recipes=(*operands.PAIRS, *recipes),
         staples=(alike, *(Signature({"x": line()}, {"y": number}) for number in staple_numbers)),
         integer_staples=(alike,),
         signed_zeros=True,
         order_proof=lambda arguments: None,
         **common.ELEMENTWISE | others,
     )
-
-
-def _formula(
-    cause: Cause, formula: Definition, when: Callable[..., object] = gives_floats, **others: Any
-) -> Variant:
-    return Variant(cause, when=when, rewrite=instead(formula), **others)
 
 
 def _always(arguments: Arguments) -> bool:
@@ -106,7 +105,7 @@ def _has_array_divisor(arguments: Arguments) -> bool:
 
 DIVIDE = _binary(
     arithmetic.divide,
-    _formula(
+    formula_variant(
         Cause(
             "times-reciprocal",
             "lossy",
@@ -145,7 +144,7 @@ RECIPROCAL = Operator(
     ("int32",),
     common.float_dtype,
     variants=(common.INTEGERS_GIVE_FLOAT32,),
-    recipes=_PAIRS,
+    recipes=operands.PAIRS,
     signed_zeros=True,
     **common.ELEMENTWISE,
 )
@@ -178,13 +177,13 @@ def _may_flush(arguments: Arguments) -> bool:
 
 FLOOR_DIVIDE = _binary(
     arithmetic.floor_divide,
-    _formula(_TOWARD_ZERO, arithmetic.truncated_quotient, _always),
-    _formula(
+    formula_variant(_TOWARD_ZERO, arithmetic.truncated_quotient, _always),
+    formula_variant(
         causes.FLUSH,
         partial(arithmetic.with_rest_flushed, own=arithmetic.floor_divide, other=arithmetic.nearest_quotient),
         _may_flush,
     ),
-    _formula(
+    formula_variant(
         Cause(
             "quotient-after-remainder",
             "lossy",
@@ -193,7 +192,7 @@ FLOOR_DIVIDE = _binary(
         ),
         arithmetic.quotient_after_remainder,
     ),
-    _formula(
+    formula_variant(
         Cause(
             "floor-of-rounded-quotient",
             "lossy",
@@ -209,13 +208,13 @@ FLOOR_DIVIDE = _binary(
 )
 REMAINDER = _binary(
     arithmetic.remainder,
-    _formula(_TOWARD_ZERO, arithmetic.fmod, _always),
-    _formula(
+    formula_variant(_TOWARD_ZERO, arithmetic.fmod, _always),
+    formula_variant(
         causes.FLUSH,
         partial(arithmetic.with_rest_flushed, own=arithmetic.remainder, other=arithmetic.fmod),
         _may_flush,
     ),
-    _formula(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), vague=True),
+    formula_variant(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), vague=True),
     second="divisor",
     recipes=_QUOTIENTS,
     questions=(
@@ -230,8 +229,8 @@ REMAINDER = _binary(
 )
 FMOD = _binary(
     arithmetic.fmod,
-    _formula(_DOWNWARD, arithmetic.remainder, _always),
-    _formula(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.trunc), vague=True),
+    formula_variant(_DOWNWARD, arithmetic.remainder, _always),
+    formula_variant(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.trunc), vague=True),
     second="divisor",
     recipes=_QUOTIENTS,
 )
@@ -255,9 +254,9 @@ _AS_ROOT = Cause(
 POWER = _binary(
     arithmetic.power,
     # Two variants, since a library may have either shortcut without the other.
-    _formula(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == 0.5), shows_as_nan=True),
-    _formula(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == -0.5), shows_as_nan=True),
-    _formula(
+    formula_variant(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == 0.5), shows_as_nan=True),
+    formula_variant(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == -0.5), shows_as_nan=True),
+    formula_variant(
         Cause(
             "power-by-squaring",
             "lossy",
@@ -267,7 +266,7 @@ POWER = _binary(
         arithmetic.power_by_squaring,
         _exponent_is(lambda y: isinstance(y, int) and abs(y) > 1),
     ),
-    _formula(ROUNDED_EXPONENT, arithmetic.power_through_log),
+    formula_variant(ROUNDED_EXPONENT, arithmetic.power_through_log),
     differentiated_like(
         Cause(
             "exponent-less-one-rounds",
@@ -278,7 +277,7 @@ POWER = _binary(
         arithmetic.power_with_rounded_slope,
         lambda arguments: hasattr(arguments["x"], "dtype") and hasattr(arguments["y"], "dtype"),
     ),
-    _formula(
+    formula_variant(
         Cause(
             "exponent-modulo-64",
             "wrong",
@@ -295,7 +294,7 @@ POWER = _binary(
 )
 HYPOT = _binary(
     arithmetic.hypot,
-    _formula(
+    formula_variant(
         Cause(
             "squares-overflow",
             "wrong",
@@ -310,7 +309,7 @@ HYPOT = _binary(
 )
 LOGADDEXP = _binary(
     arithmetic.logaddexp,
-    _formula(
+    formula_variant(
         Cause(
             "log-of-exponentials",
             "wrong",
@@ -327,7 +326,7 @@ LOGADDEXP = _binary(
 
 MAXIMUM = _binary(
     arithmetic.maximum,
-    _formula(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.maximum)),
+    formula_variant(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.maximum)),
     questions=(
         Question(
             "non-finite input",
@@ -338,115 +337,7 @@ MAXIMUM = _binary(
         ),
     ),
 )
-MINIMUM = _binary(arithmetic.minimum, _formula(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.minimum)))
-
-
-def _interpolations(draw: Draw) -> Signature:
-    shape = draw.vectorised()
-    end, weight = (draw.thinned(shape) if draw.size == "tiny" else shape for _ in range(2))
-    arrays = {"x": draw.operand(shape), "y": draw.operand(end, "counterpart")}
-    if draw.one_in(2):
-        return draw.signature(arrays, weight=draw.choice(0.1, 1, 0.999, 0.5, 0, 1.5))
-    return draw.signature(arrays | {"weight": draw.operand(weight, "shares")})
-
-
-def _ends(arguments: Arguments, got: Array) -> Bounds:
-    is_at_end = np.asarray(arguments["weight"]) == 1
-    end = np.asarray(arguments["y"]).astype(np.float64)
-    is_at_end = is_at_end & np.isfinite(end)
-    return Bounds(np.where(is_at_end, end, -np.inf), np.where(is_at_end, end, np.inf))
-
-
-_ENDS_SUBTRACTED = Cause(
-    "ends-subtracted",
-    "lossy",
-    "The difference of the ends is scaled and added to one of them, so an infinite end can give NaN.",
-    "Mask infinite ends before the call.",
+MINIMUM = _binary(
+    arithmetic.minimum, formula_variant(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.minimum))
 )
-
-LERP = Operator(
-    arithmetic.lerp,
-    _interpolations,
-    dtype=operands.promoted_float,
-    variants=(
-        *operands.NUMBER_VARIANTS,
-        _formula(_ENDS_SUBTRACTED, arithmetic.lerp_from_nearer_end),
-        _formula(_ENDS_SUBTRACTED, arithmetic.lerp_from_start),
-        _formula(
-            Cause(
-                "ends-weighted",
-                "lossy",
-                "The result is (1 - weight) * x + weight * y, which cancels for a weight outside [0, 1].",
-                "Use x + weight * (y - x).",
-            ),
-            arithmetic.lerp_of_products,
-        ),
-    ),
-    invariants=(
-        Invariant(
-            Cause(
-                "end-missed", "lossy", "A weight of 1 does not give y itself.", "Step from the nearer end."
-            ),
-            _ends,
-        ),
-    ),
-    scalars=("x", "y", "weight"),
-    differentiable=("x", "y", "weight"),
-    recipes=_PAIRS,
-    staples=(Signature({"x": line(), "y": line("counterpart"), "weight": line("shares")}, {}),),
-    order_proof=lambda arguments: None,
-    **common.ELEMENTWISE,
-)
-
-
-def _clips(draw: Draw) -> Signature:
-    shape = draw.vectorised()
-    x = {"x": draw.operand(shape)}
-    if draw.one_in(3):
-        names = draw.choice(("min", "max"), ("min",), ("max",))
-        return draw.signature(x | {name: draw.operand(draw.thinned(shape), "partner") for name in names})
-    whole = ((0, 6), (ABSENT, 100), (3, ABSENT), (5, 2))
-    fractions = () if draw.integer else ((-0.1, 0.1), (1e-7, 1 - 1e-7), (0, 70000))
-    low, high = draw.choice(*whole, (-0.5, 2.5), *fractions)
-    return draw.signature(x, min=low, max=high)
-
-
-_LOWER_BOUND_WINS = Cause(
-    "lower-bound-wins",
-    "convention",
-    "Where the bounds cross, the result is min instead of max.",
-    "Apply the lower bound first.",
-)
-_BOUNDED = Signature({"x": line(), "min": line("counterpart"), "max": line("counterpart")}, {})
-
-CLIP = Operator(
-    arithmetic.clip,
-    _clips,
-    ("uint8", "int64"),
-    operands.promoted,
-    variants=(
-        *operands.readings(),
-        _formula(
-            _LOWER_BOUND_WINS,
-            lambda x, min, max: arithmetic.maximum(arithmetic.minimum(x, max), min),
-            lambda arguments: arguments.get("min") is not None and arguments.get("max") is not None,
-        ),
-        _formula(NAN_SKIPPED, partial(arithmetic.clip, _pick=arithmetic.ignoring_nan)),
-    ),
-    questions=(
-        Question(
-            "bounds",
-            "Which bound wins if min is above max?",
-            {"x": floats(0, 3, 9), "min": 5, "max": 2},
-            "max",
-            {_LOWER_BOUND_WINS: "min"},
-        ),
-    ),
-    tensors=("min", "max"),
-    scalars=("min", "max"),
-    typed=("x", "min", "max"),
-    recipes=_PAIRS,
-    staples=(_BOUNDED,),
-    order_proof=lambda arguments: None,
-    **common.ELEMENTWISE,
-)
+LERP, CLIP = intervals.LERP, intervals.CLIP

@@ -19,6 +19,7 @@ from conformance.signatures import Draw, Operand, Signature
 OPERANDS = ("x", "y", "weight", "min", "max")
 # Every pair of 13 values, and a scalar tail behind vectors of any width.
 PAIRINGS = 175
+PAIRS = ("special_pairs", "extreme_pairs", "subnormal_pairs", "integer_pairs")
 # The last three are not values of bfloat16 and float16, of float16's range, and of float32.
 NUMBERS = (0.1, 3, 2, 0.5, -1, 0, -0.3, 2049, 70000, 2**24 + 1)
 WHOLE_NUMBERS = (3, 2, 7, 100, -3, 0.5)
@@ -210,6 +211,12 @@ def instead(other: Definition) -> Callable[[Definition], Definition]:
     return rewrite
 
 
+def formula_variant(
+    cause: Cause, formula: Definition, when: Callable[..., object] = gives_floats, **others: Any
+) -> Variant:
+    return Variant(cause, when=when, rewrite=instead(formula), **others)
+
+
 def differentiated_like(
     cause: Cause, other: Definition, when: Callable[[Arguments], object] = lambda arguments: True
 ) -> Variant:
@@ -288,7 +295,7 @@ NUMBER_VARIANTS = (
 
 def _widens(arguments: Arguments, by: Callable[[Any], bool]) -> bool:
     """Whether x holds floats, and its promotion is due to an array y that passes the test."""
-    x, y = arguments.get("x"), arguments.get("y")
+    x, y = arguments["x"], arguments.get("y", 0)
     if not (hasattr(x, "dtype") and hasattr(y, "dtype")):
         return False
     return x.dtype in FORMATS and promote(x.dtype, y.dtype) != x.dtype and by(y)
