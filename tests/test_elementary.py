@@ -89,6 +89,11 @@ def test_a_kink_admits_either_slope_and_nothing_beside_it_does():
     assert not conformance.judge("relu", f32(-1e-30), output=f32(1), cotangent=f32(1)).passed
 
 
+def test_hardswish_may_round_onto_its_kink():
+    assert conformance.judge("hardswish", np.nextafter(f32(3), 0), output=f32(1), cotangent=f32(1)).passed
+    assert not conformance.judge("hardswish", f32(2.999), output=f32(1), cotangent=f32(1)).passed
+
+
 def _sinc_slope(x):
     t = np.float32(math.pi) * x
     return (t * np.cos(t) - np.sin(t)) / (t * x)

@@ -234,11 +234,19 @@ SOFTPLUS = _activation(
     ),
     **_with({"beta": 2.0}, {"beta": 0.1}, {"beta": -1.5}),
 )
+
+
+def _logistic_slope_from(y: Ball, x: Ball) -> Ball:
+    """Both factors of y (1 - y) have the same error, which partly cancels."""
+    value = settled(y)
+    return value * (1 - value) + (1 - 2 * value) * doubt(y)
+
+
 SIGMOID = _activation(
     activations.sigmoid,
     TAILS,
     (
-        from_output(lambda y, x: y * (1 - y)),
+        from_output(_logistic_slope_from),
         shortcuts.cancels_far_out(
             Cause("sigmoid-through-tanh", "wrong", "(1 + tanh(x / 2)) / 2 cancels in the negative tail."),
             lambda y, x: shortcuts.logistic_through_tanh(x),

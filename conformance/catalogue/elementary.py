@@ -24,7 +24,7 @@ from conformance.catalogue.shortcuts import (
     value_variant,
     within,
 )
-from conformance.causes import OVERFLOW, Cause
+from conformance.causes import OVERFLOW, UNDERFLOW, Cause
 from conformance.declarations import Definition, Variant
 from conformance.references.ball import (
     Ball,
@@ -80,6 +80,11 @@ def _exp2_rewritten(x: Ball) -> Ball:
     return with_slopes(value, (x, value * ln2()))
 
 
+def _scaled_argument(base: int, cause: Cause) -> Variant:
+    """The textbook slope multiplies x by ln(base) first, which may leave the range."""
+    return slope_variant(cause, lambda y, x: 1 / (x * settled(log(as_ball(base)))))
+
+
 SQRT = function(
     elementary.sqrt,
     ("perfect_powers", *EDGES),
@@ -113,12 +118,16 @@ EXPM1 = function(
 )
 LOG = function(elementary.log, EDGES, cases=_POSITIVE, integers=_WITH_BYTES)
 LOG2 = function(
-    elementary.log2, ("powers_of_two", *EDGES), cases=_POSITIVE, invariants=(exact_at(_whole_log2),)
+    elementary.log2,
+    ("powers_of_two", *EDGES),
+    (_scaled_argument(2, UNDERFLOW),),
+    cases=_POSITIVE,
+    invariants=(exact_at(_whole_log2),),
 )
 LOG10 = function(
     elementary.log10,
     ("powers_of_ten", *EDGES),
-    (slope_variant(OVERFLOW, lambda y, x: 1 / (x * settled(log(as_ball(10))))),),
+    (_scaled_argument(10, OVERFLOW),),
     cases=_POSITIVE,
     invariants=(exact_at(_whole_log10),),
 )

@@ -161,8 +161,9 @@ def log_sigmoid(x: Ball) -> Ball:
 
 def hardswish(x: Ball) -> Ball:
     floored = maximum(x, -3)
-    slope = where(x > -3, where(x < 3, x / 3 + 0.5, 1), 0)
-    return _piecewise(x, floored * minimum(floored + 3, 6) / 6, slope, -3, 3)
+    raised = floored + 3  # it may round to 6, and so take the slope from the other side of that kink
+    slope = where(x > -3, where(raised < 6, x / 3 + 0.5, 1), 0)
+    return _piecewise(x, floored * minimum(raised, 6) / 6, slope, -3, 3)
 
 
 def hardtanh(x: Ball, *, min_val: float = -1.0, max_val: float = 1.0) -> Ball:
