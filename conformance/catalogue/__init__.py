@@ -13,7 +13,7 @@ _MODULES = {
     "Activations": "activations",
     "Arithmetic": "arithmetic",
     "Rounding and casts": "decimals casts",
-    "Elementary functions": "elementary",
+    "Elementary functions": "elementary special",
     "Windows and grids": "windows resampling grids",
 }
 FAMILIES: dict[str, list[Operator]] = {

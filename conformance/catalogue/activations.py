@@ -31,9 +31,8 @@ _TWICE = {"tiny": 0.25, "medium": 2, "long": 0, "strided": 0, "huge": 0}  # the 
 def _activation(
     definition: Definition, recipes: tuple[str, ...], variants: Sequence[Variant] = (), **traits: Any
 ) -> Operator:
-    return shortcuts.function(
-        definition, recipes, variants, **{"integers": (), "signed_zeros": False} | traits
-    )
+    defaults: dict[str, Any] = {"integers": (), "signed_zeros": False}
+    return shortcuts.function(definition, recipes, variants, **defaults | traits)
 
 
 def _with(*choices: dict[str, Any]) -> dict[str, Any]:

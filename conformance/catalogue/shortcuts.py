@@ -296,7 +296,7 @@ def function(
     cases: Callable[[Draw], Signature] = common.unary,
     **traits: Any,
 ) -> Operator:
-    defaults = {"integers": ("int32",), "dtype": common.float_dtype, "signed_zeros": True}
+    defaults: dict[str, Any] = {"integers": ("int32",), "dtype": common.float_dtype, "signed_zeros": True}
     return Operator(
         definition,
         cases,
