@@ -54,8 +54,7 @@ HISTOGRAM = Operator(
                 "The edges come from a rounded step, so a value on or beside one may land in the other bin.",
                 "Pass the edges themselves.",
             ),
-            # (1 - t) low + t high rounds t, 1 - t, a product and the sum.
-            {"_edge_roundings": 4},
+            {"_edges": binning.rounded_edges},
         ),
         Variant(
             Cause(

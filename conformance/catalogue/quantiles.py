@@ -19,7 +19,6 @@ from conformance.references.operators.quantiles import METHODS, Adjust, Blend, M
 from conformance.signatures import ABSENT, Draw, Signature
 
 _USUAL_METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
-_BETWEEN_TWO = staple((4, 2), q=0.3, axis=1)
 
 INTEGERS_WRAP = Cause(
     "integer-intermediate-wraps",
@@ -192,8 +191,8 @@ def _quantile(definition: Callable[..., Ball], **declared: Any) -> Operator:
         invariants=(_CONSTANT_MOVES,),
         choices={"method": tuple(METHODS)},
         rounds_to_integers=True,
-        staples=(_BETWEEN_TWO,),
-        integer_staples=(_BETWEEN_TWO,),
+        staples=(staple((4, 2), q=1.0, axis=1),),
+        integer_staples=(staple((4, 2), q=0.3, axis=1),),
         **declared,
     )
 

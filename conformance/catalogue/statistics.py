@@ -50,7 +50,8 @@ def totals(draw: Draw) -> Signature:
 def masked(cases: Callable[[Draw], Signature]) -> Callable[[Draw], Signature]:
     def with_mask(draw: Draw) -> Signature:
         signature = cases(draw)
-        if draw.size in ("strided", "huge") or not draw.one_in(3 if draw.gradient else 4):
+        odds = 1 if draw.gradient and draw.size == "medium" else 4
+        if draw.size in ("strided", "huge") or not draw.one_in(odds):
             return signature
         shape = draw.thinned(shape_of(signature)) if draw.one_in(3) else shape_of(signature)
         return Signature(

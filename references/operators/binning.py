@@ -14,7 +14,9 @@ from conformance.references.ball import (
     as_ball,
     budget,
     constant,
+    doubt,
     loosen,
+    maximum,
     minimum,
     ordered,
     refuse_if,
@@ -51,12 +53,22 @@ def _ends(ranked: Ball, given: tuple[float, float] | None) -> tuple[Ball, Ball]:
     return low - margin, high + margin
 
 
+def _divided_last(low: Ball, high: Ball, steps: Ball) -> Ball:
+    return low + (high - low) * steps / (steps.size - 1)
+
+
+def rounded_edges(low: Ball, high: Ball, steps: Ball) -> Ball:
+    """As multiples of a rounded width, or as (1 - t) low + t high, which rounds t, 1 - t and a product."""
+    width = (high - low) / (steps.size - 1)
+    return loosen(_divided_last(low, high, steps) + doubt(width) * steps, 3 * (abs(low) + abs(high)))
+
+
 def histogram(
     x: Ball,
     *,
     bins: int = 10,
     range: tuple[float, float] | None = None,
-    _edge_roundings: float = 0,
+    _edges: Callable[[Ball, Ball, Ball], Ball] = _divided_last,
     _closed_right: bool = False,
     _counted: Callable[[Ball], Ball] = lambda counts: counts,
 ) -> Ball:
@@ -66,8 +78,7 @@ def histogram(
     ranked, steps = ordered(x.reshape((x.size,)), 0), np.arange(bins + 1.0)
     low, high = _ends(ranked, range)
     is_first, is_last = (constant((steps == end).astype(np.uint8)) for end in (0, bins))
-    inner = loosen(low + (high - low) * constant(steps) / bins, _edge_roundings * (abs(low) + abs(high)))
-    edges = where(is_first, low, where(is_last, high, inner))
+    edges = where(is_first, low, where(is_last, high, _edges(low, high, constant(steps))))
     inclusive = where(is_first, 0, 1) if _closed_right else is_last
     reach = BUDGET_FACTOR * budget(edges)
     count, fewest, most = (
@@ -79,7 +90,8 @@ def histogram(
 
     counts = either(either(between(count, count), between(fewest, most)), between(most, fewest))
     # Exact edges always increase. Rounded ones may not, and then an implementation may refuse.
-    increases = where(is_finite(high - low), part(edges, 0, _LEFT) < part(edges, 0, _RIGHT), 0)
+    largest = maximum(abs(low), abs(high))
+    increases = where(is_finite(largest), largest - (high - low) / bins < largest, 0)
     return refuse_if(where(increases, 0, 1), "The range is not finite.", _counted(counts))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from conformance.references.ball import (
     Axes,
     Ball,
+    budget,
     constant,
     doubt,
     is_nan,
@@ -101,7 +102,8 @@ def cummax(x: Ball, *, axis: int | None = None) -> Ball:
         total = total + shares.take({axis: settled(ends - here)}) * collected(abs(terms))
         following = y.take({axis: settled(minimum(ends + 1, last))})
         is_tied = where(ends < last, following.equals(x), 0) + neighbour(y, axis, -1, NAN).equals(x)
-        return [where(is_nan(y), _NO_DERIVATIVE, where(is_record, unbounded(total, is_tied), 0))]
+        is_open = where(settled(is_record), is_tied, 0) + budget(is_record)  # flushing makes ties too
+        return [where(is_nan(y), _NO_DERIVATIVE, unbounded(where(is_record, total, 0), is_open))]
 
     return with_gradient(y, [x], rule)
 
@@ -121,6 +123,9 @@ def logcumsumexp(x: Ball, *, axis: int | None = None) -> Ball:
         # A result of -inf has no derivative, but that matters only if the cotangent asks for it.
         is_asked = where(is_masked, abs(g), 0).cummax(axis, reverse=True) > 0
         is_open = where(x.max(axis, keepdims=True) < INF, is_asked, 1)
-        return [where(is_open, _NO_DERIVATIVE, share(maximum(g, 0)) - share(maximum(-g, 0)))]
+        up, down = share(maximum(g, 0)), share(maximum(-g, 0))
+        # The weights exp(x - y) may underflow before the cotangents scale them up.
+        mass = settled(maximum(abs(g).cumsum(axis, reverse=True), 1))
+        return [where(is_open, _NO_DERIVATIVE, up - down + doubt(settled(up + down) / mass) * mass)]
 
     return with_gradient(y, [x], rule)

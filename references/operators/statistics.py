@@ -145,7 +145,8 @@ def welford(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> tu
         earlier = deviation.sum(axis, keepdims=True) + earlier
     size = _centre([abs(sample) for sample in samples], axis, kept)[0]
     squares = loosen(loosen_to(squares, squares * count), 2 * size * _pooled_sum(drifts, axis))
-    squares = squares + doubt(settled(squares * (2 * count)))  # merging lanes may overflow this much sooner
+    # Merging lanes, empty ones too, may overflow this much sooner.
+    squares = squares + doubt(settled(squares * (2 * count) + square(centre)))
     return loosen_to(centre, size * (math.sqrt(count) + TIGHT_EXTRA_ROUNDINGS)), squares
 
 
@@ -153,6 +154,11 @@ def _freedom(count: Operand, ddof: float, otherwise: float) -> Operand:
     if isinstance(count, Ball):
         return where(settled(count) > ddof, count - ddof, otherwise)
     return as_ball(count) - ddof if count > ddof else otherwise
+
+
+def _if_free(x: Ball, count: Operand, ddof: float) -> Ball:
+    """With no degree of freedom there is no derivative, not even the zero of a masked element."""
+    return without_derivative(x, where(settled(count) > max(ddof, 0), 0, 1))
 
 
 def per_degree(squares: Ball, count: Operand, ddof: float) -> Ball:
@@ -178,7 +184,10 @@ def var(
     _moments: Moments = two_pass,
     _divide: Divide = per_degree,
 ) -> Ball:
-    variance = _divide(_moments([x], axis, where)[1], _count(x, axis, where), ddof)
+    count = _count(x, axis, where)
+    variance = _divide(
+        _moments([x if where is None else _if_free(x, count, ddof)], axis, where)[1], count, ddof
+    )
     return variance if keepdims else variance.squeeze(x.axes(axis))
 
 
@@ -207,9 +216,8 @@ def nanvar(
     _moments: Moments = two_pass,
     _divide: Divide = per_degree_or_nan,
 ) -> Ball:
-    """As NumPy's, it is NaN with no degree of freedom left. That NaN is chosen, and has no derivative."""
+    """As NumPy's, it is NaN with no degree of freedom left."""
     kept = _numbers(x)
-    x = without_derivative(x, where(settled(_count(x, axis, kept)) > ddof, 0, 1))
     return var(x, axis=axis, ddof=ddof, keepdims=keepdims, where=kept, _moments=_moments, _divide=_divide)
 
 
