@@ -114,7 +114,8 @@ def _observations(source: Source, shape: Shape) -> Array:
 @role
 def _abscissae(source: Source, shape: Shape) -> Array:
     """Points that mostly increase, evenly or not, and may start far from zero."""
-    steps = source.pick(source.uniform, np.ones, source.bell)(math.prod(shape)).reshape(shape)
+    count = math.prod(shape)
+    steps = source.pick(source.uniform(count), np.ones(count), source.bell(count)).reshape(shape)
     axis = source.params.get("axis", -1) if len(shape) > 1 else 0
     points = (steps * source.pick(1.0, 3.0, -2.0)).cumsum(axis)
     return source.stored(points + source.pick(0, 0, 100), shape)
