@@ -28,7 +28,7 @@ Action = Callable[[], object]
 _LEAST_TIME = 0.004  # seconds, for which a quick call is repeated
 _ROUNDS = 3
 # Wide enough to pass, so that no time goes into writing a message.
-_CLOSE = {"rtol": 1e-2, "atol": 1.0}
+_CLOSE = {"rtol": 1e-2, "atol": 1.0, "equal_nan": True}
 
 
 class Result(NamedTuple):

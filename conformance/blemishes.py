@@ -57,6 +57,13 @@ def _overflow(answer: Answer) -> Blemish | None:
     return Blemish(causes.OVERFLOW, place, (-FLOAT64.largest, FLOAT64.largest)) if is_lost else None
 
 
+def _is_within(got: Array, bounds: Bounds) -> bool:
+    low, high = bounds
+    if got.size and isinstance(low, int | float) and isinstance(high, int | float):
+        return bool(got.min() >= low and (high == np.inf or got.max() <= high))
+    return bool(((got >= low) & (got <= high)).all())
+
+
 def _breaches(call: Call, got: Array) -> Iterator[tuple[Cause, Bounds, Array]]:
     """The invariants that some elements break, and those elements."""
     for invariant in call.operator.invariants:
@@ -67,7 +74,7 @@ def _breaches(call: Call, got: Array) -> Iterator[tuple[Cause, Bounds, Array]]:
             ):
                 continue
             got = np.asarray(got)
-            if ((got >= bounds.low) & (got <= bounds.high)).all():
+            if _is_within(got, bounds):
                 continue
             broken = (got < bounds.low) | (got > bounds.high) | (np.isnan(got) & (bounds.low == bounds.high))
             broken |= np.isnan(bounds.low) & ~np.isnan(got)

@@ -33,7 +33,8 @@ def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | 
         if whole > 1:
             extent = math.ceil(whole / math.ceil(pieces))
             block = region(root, axis, extent).root
-            is_smaller = planner(block, limited).stored_elements < 0.75 * stored
+            # Storing a matrix again for each block is little work beside its product, but as much time.
+            is_smaller = planner(block, limited).stored_elements < min(0.75, 4 * extent / whole) * stored
             if is_cramped or (is_smaller and work(block) * whole < 1.5 * work(root) * extent):
                 return axis, extent
     return None

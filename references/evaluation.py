@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball, Reshape, Shape, Sum
+from conformance.references.ball import Ball, Reshape, Shape, Sum, View
 from conformance.references.cpu.products import Product
 from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
 from conformance.references.fusion import result_planes
 from conformance.references.kernels import Kernel, kernels, planes_read
-from conformance.references.plain import PlainArrays
+from conformance.references.plain import PlainArrays, rearranged
 from conformance.references.questions import Answer, Question
 from conformance.references.regions import exact_dtype
 from conformance.references.stages import Load, Planner, Stage, planner
@@ -112,7 +112,7 @@ class CompiledEvaluation:
     def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
         plan = self._planner(root)
         stage = plan.reading(root)
-        sources = [self._buffer(plan, source) for source in stage.sources]
+        sources = self._sources(plan, stage)
         if got is not None:
             sources.append(_buffer(self.device, self.device.put(got)))
         last = self.kernels.answer(question.kind, question.integer)
@@ -136,6 +136,18 @@ class CompiledEvaluation:
             self.buffers[node] = self._compute(plan, node)
         return self.buffers[node]
 
+    def _sources(self, plan: Planner, stage: Stage) -> list[Buffer]:
+        buffers = (self._buffer(plan, source) for source in stage.sources)
+        return [
+            _buffer(self.device, each.array[(..., *window)], each.planes) if window else each
+            for each, window in zip(buffers, stage.windows, strict=True)
+        ]
+
+    def _factor(self, plan: Planner, node: Ball) -> dict[str, Array]:
+        if isinstance(node, View):
+            return {name: rearranged(node, x) for name, x in self._factor(plan, node.operands[0]).items()}
+        return _planes(self._buffer(plan, node))
+
     def _compute(self, plan: Planner, node: Ball) -> Buffer:
         device, planes = self.device, self.kernels.planes
         if exact_dtype(node) is not None:
@@ -150,7 +162,7 @@ class CompiledEvaluation:
             return _buffer(device, reshaped, planes)
         targets = ((_FLOAT64, planes),)
         if device.is_host and "tail" not in planes and isinstance(node, Sum) and plan.factors(node):
-            product = Product(node, *(_planes(self._buffer(plan, each)) for each in plan.factors(node)))
+            product = Product(node, *(self._factor(plan, each) for each in plan.factors(node)))
             self.do(product.run)
             sources = [
                 _buffer(device, product.totals, product.planes),
@@ -160,7 +172,7 @@ class CompiledEvaluation:
                 plan.reading(node), sources, self.kernels.close_products, targets, self.settings
             )[0]
         stage = plan.storing(node)
-        sources = [self._buffer(plan, source) for source in stage.sources]
+        sources = self._sources(plan, stage)
         if self.kernels.fuses and device.is_host:
             read = (planes_read(each.array.dtype, each.planes, self.kernels.tier) for each in sources)
             targets = ((_FLOAT64, result_planes(stage, self.kernels, read)),)

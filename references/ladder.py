@@ -45,7 +45,8 @@ def _traits(root: Ball) -> _Traits:
         steps = [node.primitive for node in nodes if isinstance(node, Apply | Sum | Scan)]
         is_basic = all(each.correctly_rounded or not each.roundings for each in steps)
         rounded = [each for each in steps if each.roundings and each is not STORED]
-        is_short = len(rounded) <= 2 and Sum not in kinds and {DIVIDE, SQRT}.isdisjoint(rounded)
+        has_long_sums = any(isinstance(node, Sum) and node.primitive.roundings for node in nodes)
+        is_short = len(rounded) <= 2 and not has_long_sums and {DIVIDE, SQRT}.isdisjoint(rounded)
         has_ties = is_basic and (is_short or Scan in kinds)
         root.memo[_Traits] = _Traits(max(node.size for node in nodes), kinds, has_ties)
     return root.memo[_Traits]

@@ -74,7 +74,10 @@ def wrapped(context: Context, cell: Cell) -> Cell:
     turns = tier.floor(tier.multiply(raised, tier.number(1 / span))[0])  # exact: span is a power of two
     value, second = tier.add(cell.value, tier.multiply(turns, tier.number(-span))[0])
     is_exact = (first + second == 0) & ((cell.radius == 0) | (tier.head(turns) == 0))
-    return cell._replace(value=value, radius=where(is_exact, cell.radius, INF))
+    head = tier.head(cell.value)  # in range it needs no arithmetic, which float64 could not do exactly
+    stays = ((head > settings.result_lowest) & (head < settings.result_largest)) | (head == 0)
+    radius = where(stays, cell.radius, where(is_exact, cell.radius, INF))
+    return cell._replace(value=tier.select(stays, cell.value, value), radius=radius)
 
 
 def allowance(settings: Settings, cell: Cell) -> Scalar:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from conformance.references import primitives
 from conformance.references.ball import Apply, Ball, Constant, Reshape, Scan, Shape, Sum, Take, View, walk
 from conformance.references.primitives import Primitive
@@ -16,6 +18,8 @@ from conformance.references.regions import exact_dtype
 
 # For each axis of a node, the axis of the pass that it follows; None where it stays at zero.
 Placement = tuple[int | None, ...]
+
+Window = tuple[slice, ...]
 
 # Up to this size a pass costs less to run than to start, so broadcast steps are simply repeated.
 SMALL_PASS = 2048
@@ -52,6 +56,7 @@ class Stage:
     along: tuple[int, ...]  # axes that are walked in order, for a sum or a scan
     reverse: bool
     fold: Primitive | None  # by which the result is summed, or otherwise folded, along those axes
+    windows: tuple[Window | None, ...]  # for each source, the part of it that is read
     jobs: dict[Any, Any] = field(default_factory=dict)  # a back end's own forms of this stage
 
     @property
@@ -124,6 +129,8 @@ class Planner:
         pending = list(self.reading(self.root).sources)
         while pending:
             node = pending.pop()
+            while isinstance(node, View):  # of a factor
+                (node,) = node.operands
             if node not in stored and exact_dtype(node) is None:
                 stored.add(node)
                 pending += (
@@ -146,6 +153,22 @@ def planner(root: Ball, limited: bool, *, inlines: bool = True) -> Planner:
     return plan
 
 
+def _window(take: Take) -> Window | None:
+    """The slices that pick the same, if each index is a constant that steps evenly along its own axis."""
+    window = [slice(None)] * take.ndim
+    for axis, index in zip(take.along, take.operands[1:], strict=True):
+        table = index.operands[0] if isinstance(index, View) else index
+        if not isinstance(table, Constant) or not 0 < table.size == index.shape[axis] == take.shape[axis] == index.size:
+            return None
+        places = table.data.ravel().astype(np.int64)
+        step = int(places[1] - places[0]) if len(places) > 1 else 1
+        if not step or np.any(np.diff(places) != step):
+            return None
+        stop = int(places[-1]) + step
+        window[axis] = slice(int(places[0]), stop if stop >= 0 else None, step)
+    return tuple(window)
+
+
 class _Builder:
     def __init__(self, planner: Planner, target: Ball, stores: bool) -> None:
         sums = stores and isinstance(target, Sum)
@@ -154,12 +177,14 @@ class _Builder:
         self.steps: list[Step] = []
         self.placed: dict[tuple[Ball, Placement], int] = {}
         self.sums = sums
+        self.windows: dict[int, Window] = {}
         self.order = (target.along, False) if sums and isinstance(target, Sum) else None
         self.top = target.operands[0] if sums else target
         self.place(self.top, tuple(range(self.top.ndim)))
         fold = target.primitive if sums and isinstance(target, Sum) else None
         along, reverse = self.order or ((), False)
-        self.stage = Stage(self.top.shape, tuple(self.steps), along, reverse, fold)
+        windows = tuple(self.windows.get(n) for n, step in enumerate(self.steps) if isinstance(step, Load))
+        self.stage = Stage(self.top.shape, tuple(self.steps), along, reverse, fold, windows)
 
     def add(self, step: Step) -> int:
         self.steps.append(step)
@@ -189,6 +214,10 @@ class _Builder:
                 )
             case Scan() if not repeated and not self.sums and self.claims_order(node, placement):
                 return self.add(Accumulate(self.place(node.operands[0], placement), node.primitive))
+            case Take() if (window := _window(node)) is not None:
+                kept = (None if extent == 1 else p for extent, p in zip(node.operands[0].shape, placement, strict=True))
+                self.windows[len(self.steps)] = window
+                return self.load(Load(node.operands[0], tuple(kept)))
             case Take(along=along):
                 source, *indices = node.operands
                 picks = tuple(

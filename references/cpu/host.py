@@ -51,8 +51,12 @@ class Host:
         return int(np.bitwise_or.reduce(flags, axis=None))
 
     def marked(self, flags: Array, any_of: int, most: int) -> Array | None:
-        chosen = flags & any_of
-        return np.argwhere(chosen) if np.count_nonzero(chosen) <= most else None
+        chosen = flags & any_of != 0
+        if np.count_nonzero(chosen) > most:
+            return None
+        if not flags.ndim:
+            return np.argwhere(chosen)
+        return np.transpose(np.unravel_index(np.flatnonzero(chosen), flags.shape))  # far quicker than argwhere
 
     def largest(self, ulps: Array) -> float:
         return float(ulps.max(initial=0))

@@ -1,4 +1,4 @@
-"""Machine operations that Numba does not spell, for the sweep."""
+"""Machine operations that Numba does not spell, for the sweep and the sort."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+LINE = 64  # bytes
 _WORD, _HALF_WORD = ir.IntType(64), ir.IntType(32)
 
 
@@ -43,4 +44,18 @@ def _call(typing: Any, function: Any, arguments: Any) -> Any:
     return types.void(types.int64, types.UniTuple(types.int64, len(arguments))), generate
 
 
-pointer, prefetch, call = map(intrinsic, (_pointer, _prefetch, _call))
+def _exchange(typing: Any, low: Any, high: Any, like: Any) -> Any:
+    """Put in order, lane by lane, the cache lines at two addresses. They hold unsigned integers as `like` does."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line = ir.VectorType(ir.IntType(like.dtype.bitwidth), 8 * LINE // like.dtype.bitwidth)
+        places = [builder.inttoptr(address, line.as_pointer()) for address in values[:2]]
+        a, b = (builder.load(place, align=1) for place in places)
+        is_less = builder.icmp_unsigned("<", a, b)
+        builder.store(builder.select(is_less, a, b), places[0], align=1)
+        builder.store(builder.select(is_less, b, a), places[1], align=1)
+
+    return types.void(types.int64, types.int64, like), generate
+
+
+pointer, prefetch, call, exchange = map(intrinsic, (_pointer, _prefetch, _call, _exchange))

@@ -258,12 +258,10 @@ class _Encoder:
         shape, stage = self.stage.shape, self.stage
         length = math.prod(shape[axis] for axis in self.along)
         room = code.LANES
-        if self.rows_are_contiguous:
-            room = (
-                1
-                if length >= (code.LANES if stage.sums else _WIDTH)
-                else max(_WIDTH, code.LANES // max(length, 1))
-            )
+        if self.rows_are_contiguous and length >= (code.LANES if stage.sums else _WIDTH):
+            room = 1 if stage.sums else vector_lanes()  # a scan goes faster only with lines side by side
+        elif self.rows_are_contiguous:
+            room = max(_WIDTH, code.LANES // max(length, 1))
         columns = _box([shape[axis] for axis in self.kept], room)
         width = math.prod(columns)
         rows = _box([shape[axis] for axis in self.along], code.LANES // width)

@@ -73,10 +73,15 @@ class Product:
                 return
         x, y = np.abs(a["head"], dtype=np.float64), np.abs(b["head"], dtype=np.float64)
         np.matmul(x, y, out[1])
-        for plane, widths in zip(self.planes[2:], out[2:], strict=True):
-            if plane not in a:
-                np.matmul(x, b[plane], widths)
-                continue
-            np.matmul(a[plane], y + b[plane] if plane in b else y, widths)
-            if plane in b:
-                widths += x @ b[plane]
+        totals = dict(zip(self.planes, out, strict=True))
+        if "radius" in totals:  # so far below any budget that a rough bound serves
+            totals["radius"][...] = 0.0
+            if "radius" in a:
+                sums = (y + b["radius"] if "radius" in b else y).sum(1, keepdims=True)
+                totals["radius"] += a["radius"].max(2, keepdims=True) * sums
+            if "radius" in b:
+                totals["radius"] += x.sum(2, keepdims=True) * b["radius"].max(1, keepdims=True)
+        if "error" in totals:  # the difference loses 2**-53 of the mass, and a step is charged 2**-24 of it
+            x += a.get("error", 0.0)
+            y += b.get("error", 0.0)
+            np.maximum(x @ y - totals["mass"], 0.0, out=totals["error"])
