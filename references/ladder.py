@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Apply, Ball, Scan, Sum, walk
+from conformance.references.ball import Apply, Ball, Ordering, Scan, Sum, walk
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.formats import FLOAT32
@@ -47,7 +47,7 @@ def _traits(root: Ball) -> _Traits:
         rounded = [each for each in steps if each.roundings and each is not STORED]
         has_long_sums = any(isinstance(node, Sum) and node.primitive.roundings for node in nodes)
         is_short = len(rounded) <= 2 and not has_long_sums and {DIVIDE, SQRT}.isdisjoint(rounded)
-        has_ties = is_basic and (is_short or Scan in kinds)
+        has_ties = is_basic and (is_short or not kinds.isdisjoint((Scan, Ordering)))
         root.memo[_Traits] = _Traits(max(node.size for node in nodes), kinds, has_ties)
     return root.memo[_Traits]
 
