@@ -11,7 +11,7 @@ _MODULES = {
     "Similarity and products": "products distances convolution attention",
     "Losses": "losses",
     "Activations": "activations",
-    "Arithmetic": "arithmetic",
+    "Arithmetic": "arithmetic intervals",
     "Rounding and casts": "decimals casts",
     "Elementary functions": "elementary special",
     "Windows and grids": "windows resampling grids",

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from conformance import causes
-from conformance.catalogue import common, intervals, operands
+from conformance.catalogue import common, operands
 from conformance.catalogue.common import floats
-from conformance.catalogue.elementary import ROUNDED_EXPONENT
 from conformance.catalogue.extremes import NAN_SKIPPED
 from conformance.catalogue.operands import (
     differentiated_like,
@@ -18,7 +17,7 @@ from conformance.catalogue.operands import (
     gives_integers,
     line,
 )
-from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT
+from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT, ROUNDED_EXPONENT
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Definition, Operator, Question, Variant
 from conformance.references.formats import Array
@@ -170,6 +169,11 @@ _REST_AFTER_PRODUCT = Cause(
 _SIGNS: Arguments = {"x": floats(-7, 7, 7), "y": floats(3, -3, 3)}
 
 
+def _are_float_arrays(arguments: Arguments) -> bool:
+    """The rounding of a Python number would fit a vague formula's budget too."""
+    return gives_floats(arguments) and all(hasattr(arguments[name], "dtype") for name in "xy")
+
+
 def _may_flush(arguments: Arguments) -> bool:
     """float16 is worked on in float32, where its subnormals are normal."""
     return gives_floats(arguments) and operands.result_dtype(arguments) != np.float16
@@ -214,7 +218,9 @@ REMAINDER = _binary(
         partial(arithmetic.with_rest_flushed, own=arithmetic.remainder, other=arithmetic.fmod),
         _may_flush,
     ),
-    formula_variant(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), vague=True),
+    formula_variant(
+        _REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), _are_float_arrays, vague=True
+    ),
     second="divisor",
     recipes=_QUOTIENTS,
     questions=(
@@ -230,7 +236,9 @@ REMAINDER = _binary(
 FMOD = _binary(
     arithmetic.fmod,
     formula_variant(_DOWNWARD, arithmetic.remainder, _always),
-    formula_variant(_REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.trunc), vague=True),
+    formula_variant(
+        _REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.trunc), _are_float_arrays, vague=True
+    ),
     second="divisor",
     recipes=_QUOTIENTS,
 )
@@ -275,7 +283,7 @@ POWER = _binary(
             "Use y * x ** y / x where x is not zero.",
         ),
         arithmetic.power_with_rounded_slope,
-        lambda arguments: hasattr(arguments["x"], "dtype") and hasattr(arguments["y"], "dtype"),
+        _are_float_arrays,
     ),
     formula_variant(
         Cause(
@@ -340,4 +348,3 @@ MAXIMUM = _binary(
 MINIMUM = _binary(
     arithmetic.minimum, formula_variant(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.minimum))
 )
-LERP, CLIP = intervals.LERP, intervals.CLIP

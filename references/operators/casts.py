@@ -146,7 +146,7 @@ def rounded_to(x: Ball, stored: Format, ties: str = "even") -> Ball:
 
 
 def flushed(x: Ball, stored: Format) -> Ball:
-    return where(abs(x) < constant(stored.smallest_normal), 0, x)
+    return where(abs(rounded_to(x, stored)) < constant(stored.smallest_normal), 0, x)
 
 
 def times_power(x: Ball, y: Ball | int, stored: Format) -> Ball:
