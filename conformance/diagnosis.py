@@ -21,6 +21,7 @@ from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Scan, Sum, walk
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, WORKING_FORMATS, Format
+from conformance.references.ladder import has_sums
 from conformance.reports.model import PASSING
 
 # A variant displaces an honest explanation only if chance would fit it so well this rarely.
@@ -270,7 +271,12 @@ class Diagnosis:
     def _in_storage_format(self) -> Iterator[tuple[Arithmetic, Cause]]:
         """Ways to work in the 16-bit format of the arrays, the mildest first."""
         narrow, wide = storage_format(self.answer), self.tight.sums
-        if narrow is None or wide is None or narrow == wide:
+        if (
+            narrow is None
+            or wide is None
+            or narrow == wide
+            or self.answer.fit.mismatch in ("refused", "invalid")
+        ):
             return
         steps = replace(self.tight, steps=narrow, any_order=self.any_order)
         if self.answer.is_finite or not self.answer.is_blank:  # an infinity has not stayed in range
@@ -279,7 +285,8 @@ class Diagnosis:
             yield replace(steps, limits="range"), causes.NARROW_RANGE
         else:  # whatever leaves this format's range would leave float32's too
             yield replace(steps, limits="flush"), causes.NARROW_INTERMEDIATES
-        yield replace(steps, sums=narrow, any_order=True, limits="range"), causes.NARROW_ACCUMULATOR
+        if any(map(has_sums, graph_of(self.answer.call).outputs)):
+            yield replace(steps, sums=narrow, any_order=True, limits="range"), causes.NARROW_ACCUMULATOR
 
     def _in_other_formats(self) -> Iterator[Arithmetic]:
         """Floating-point formats with fewer digits than the arrays have, the widest first."""
@@ -308,7 +315,11 @@ class Diagnosis:
     def is_convincing(self, rival: Explanation) -> bool:
         """Whether a rival is so much nearer than the definition that rounding errors would not land there."""
         answer = self.answer
-        if rival.tentative or not rival.fit.conclusive:
+        if (
+            rival.tentative
+            or not rival.fit.conclusive
+            or (rival.variants[1:] and not self._is_minimal(rival))
+        ):
             return False
         gain = answer.relative_error(
             answer.compare(rival.variants, rival.arithmetic)

@@ -14,6 +14,7 @@ from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
+from conformance.references.formats import Array
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
 
@@ -121,8 +122,13 @@ def _needs(answer: Answer, variants: Variants) -> bool:
 
 def _has_subnormals(answer: Answer) -> bool:
     least = answer.tight.steps.smallest_normal if answer.tight.steps else 0
-    sizes = (np.abs(got.astype(np.float64)) for got in answer.excerpts(answer.got))
-    return any(np.any((each > 0) & (each < least)) for each in sizes)
+
+    def subnormals(arrays: Sequence[Array]) -> set[float]:
+        sizes = (np.abs(each.astype(np.float64)) for each in arrays)
+        return {size for each in sizes for size in each[(each > 0) & (each < least)].tolist()}
+
+    # An element that is only moved is not flushed anywhere.
+    return bool((found := subnormals(answer.excerpts(answer.got))) and found - subnormals(answer.call.flat))
 
 
 def _holds(answer: Answer, variants: Variants) -> bool:

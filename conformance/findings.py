@@ -15,6 +15,7 @@ from conformance.fits import Answer
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
 from conformance.references.rounding import OUTSIDE
+from conformance.references.truth import Undecided
 from conformance.reports.model import Coverage, Finding, Witness
 from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
@@ -110,6 +111,8 @@ def _difference(assessment: Assessment) -> Difference:
         true = difference(Answer(trial.reference, trial.reference.rounded()))
     except Refused as refusal:
         return Difference("", trial.outcome.message, f"an error: {refusal}")
+    except Undecided:
+        return Difference("", trial.outcome.message, "a result")
     return true._replace(got=trial.outcome.message, error="", place=None)
 
 

@@ -18,7 +18,7 @@ from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT64, FORMATS, Array
 from conformance.references.plain import device_of
-from conformance.references.truth import Comparison
+from conformance.references.truth import Comparison, Undecided
 from conformance.stacks import LARGEST, Stack
 from conformance.truths import LARGE, Place, Reference
 
@@ -127,6 +127,8 @@ class Answer:
             return Fit(mismatch="refused")
         except UsageError:
             return Fit(mismatch="invalid")
+        except Undecided:  # whether the input is refused
+            return Fit(rounding.MAYBE_OUTSIDE)
         if mismatch := self.mismatch(graph):
             return Fit(mismatch=mismatch)
         if (

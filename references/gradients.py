@@ -176,7 +176,7 @@ def _share(node: Ball, cotangent: Ball) -> Ball:
 def _to_largest(x: Ball, largest: Ball, along: tuple[int, ...], cotangent: Ball) -> Ball:
     """Tied elements share evenly. With them, or with NaN, there is no derivative to demand."""
     is_largest = x.equals(largest)
-    count = is_largest.sum(along, keepdims=True)
+    count = settled(is_largest.sum(along, keepdims=True))
     is_open = where(is_nan(largest), 1, where(count > 1, is_largest, 0))
     return loosen(where(is_largest, cotangent / count, 0), where(is_open, constant(math.inf), 0))
 

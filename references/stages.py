@@ -158,7 +158,10 @@ def _window(take: Take) -> Window | None:
     window = [slice(None)] * take.ndim
     for axis, index in zip(take.along, take.operands[1:], strict=True):
         table = index.operands[0] if isinstance(index, View) else index
-        if not isinstance(table, Constant) or not 0 < table.size == index.shape[axis] == take.shape[axis] == index.size:
+        if (
+            not isinstance(table, Constant)
+            or not 0 < table.size == index.shape[axis] == take.shape[axis] == index.size
+        ):
             return None
         places = table.data.ravel().astype(np.int64)
         step = int(places[1] - places[0]) if len(places) > 1 else 1
@@ -215,7 +218,10 @@ class _Builder:
             case Scan() if not repeated and not self.sums and self.claims_order(node, placement):
                 return self.add(Accumulate(self.place(node.operands[0], placement), node.primitive))
             case Take() if (window := _window(node)) is not None:
-                kept = (None if extent == 1 else p for extent, p in zip(node.operands[0].shape, placement, strict=True))
+                kept = (
+                    None if extent == 1 else p
+                    for extent, p in zip(node.operands[0].shape, placement, strict=True)
+                )
                 self.windows[len(self.steps)] = window
                 return self.load(Load(node.operands[0], tuple(kept)))
             case Take(along=along):

@@ -56,7 +56,9 @@ class Host:
             return None
         if not flags.ndim:
             return np.argwhere(chosen)
-        return np.transpose(np.unravel_index(np.flatnonzero(chosen), flags.shape))  # far quicker than argwhere
+        return np.transpose(
+            np.unravel_index(np.flatnonzero(chosen), flags.shape)
+        )  # far quicker than argwhere
 
     def largest(self, ulps: Array) -> float:
         return float(ulps.max(initial=0))

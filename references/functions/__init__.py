@@ -187,6 +187,7 @@ def power(x: Operand, y: Operand) -> Ball:
     lowered = y - 1  # it is whole wherever a negative base has a value
     by_base = where(y.equals(0), 0, y * apply(powers.POWER, x, where(x < 0, settled(lowered), lowered)))
     by_exponent = where(is_zero, where(y > 0, 0, _anything()), value * apply(logarithms.LOG, x))
+    by_exponent = where(where(x.equals(constant(math.inf)), y < 0, 0), 0, by_exponent)  # the limit
     has_no_slope = where(is_nan(x), 1, where(is_zero, y < 1, is_nan(value)))
     return with_slopes(value, (x, _open_if(has_no_slope, by_base)), (y, _open_if(x < 0, by_exponent)))
 
