@@ -126,6 +126,12 @@ TRAPEZOID = Operator(
             rewrite=_wrapping_total,
         ),
         Variant(
+            INTEGERS_WRAP,
+            lambda arguments: {"_dtype": common.first_dtype(arguments)},
+            lambda arguments: "x" not in arguments and common.is_integer(arguments) and arguments["y"].size,
+            rewrite=lambda definition: binning.wrapping_ends,
+        ),
+        Variant(
             Cause(
                 "heights-summed-first",
                 "lossy",

@@ -24,7 +24,8 @@ from conformance.references.ball import (
     where,
 )
 from conformance.references.digits import INTEGER_ADD
-from conformance.references.operators.lines import either, is_finite, part
+from conformance.references.formats import DType
+from conformance.references.operators.lines import either, is_finite, part, wrapped
 from conformance.references.primitives import LESS
 from conformance.references.rounding import BUDGET_FACTOR
 
@@ -121,3 +122,9 @@ def trapezoid(
 def summed_apart(left: Ball, right: Ball, widths: Operand, axis: int) -> Ball:
     """For even spacing: the heights are summed first, so neighbours do not cancel before they round."""
     return (left.sum(axis) + right.sum(axis)) * widths / 2
+
+
+def wrapping_ends(y: Ball, *, _dtype: DType, dx: float = 1.0, axis: int = -1) -> Ball:
+    """The sum in int64, less half the sum of the two ends in this dtype."""
+    ends = wrapped(part(y, axis, slice(1)) + part(y, axis, slice(-1, None)), _dtype).sum(axis)
+    return (wrapped(y.sum(axis), np.dtype(np.int64)) - ends / 2 + doubt(y.sum(axis))) * dx

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from conformance.references.ball import Axes, Ball, is_nan, where
+from conformance.references.ball import Axes, Ball, differentiated_as, is_nan, where
 from conformance.references.operators.lines import (
     INF,
     NAN,
@@ -11,6 +11,7 @@ from conformance.references.operators.lines import (
     places,
     without_derivative,
 )
+from conformance.references.operators.statistics import nanmean
 
 
 def _open_at_nan(x: Ball) -> Ball:
@@ -36,8 +37,11 @@ def without_nan(x: Ball, stand_in: Ball) -> Ball:
 
 def nanmax(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
     """A line of nothing but NaN gives NaN, which has no derivative."""
-    is_lost = is_nan(x).min(axis, keepdims=True)
-    result = where(is_lost, NAN, without_nan(without_derivative(x, is_lost), -INF).max(axis, keepdims=True))
+    largest = without_nan(x, -INF).max(axis, keepdims=True)
+    # Where the stand-ins tie with the largest number, the numbers alone share the gradient.
+    is_tied = largest.equals(-INF)
+    twin = where(is_tied, nanmean(without_derivative(x, is_tied), axis=axis, keepdims=True), largest)
+    result = differentiated_as(where(is_nan(x).min(axis, keepdims=True), NAN, largest), twin)
     return result if keepdims else result.squeeze(x.axes(axis))
 
 
