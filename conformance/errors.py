@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from functools import partial
 
 
 class UsageError(ValueError):
@@ -9,6 +10,9 @@ class UsageError(ValueError):
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    nearest = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)
+    names, word = list(known), name.lower()
+    shortened = [each for each in names if len(each) > 2 and word.startswith(each)]  # "var" for "variance"
+    closest = partial(difflib.get_close_matches, word, n=1)
+    nearest = closest(names, cutoff=0.8) or closest(shortened or names, cutoff=0)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UsageError(f"No {kind} is named {name!r}.{hint}")
