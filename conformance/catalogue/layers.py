@@ -82,7 +82,8 @@ def _channels(draw: Draw) -> int:
 
 def groupings(draw: Draw) -> Signature:
     groups = draw.choice(2, 1, 3)
-    operands = _feature_maps(draw, groups * _channels(draw), (2, 1, 2, 0) if draw.size == "tiny" else (2, 1))
+    channels = groups * max(_channels(draw), 2)  # instance_norm has the groups of one channel
+    operands = _feature_maps(draw, channels, (2, 1, 2, 0) if draw.size == "tiny" else (2, 1))
     return draw.signature(operands, groups=groups, eps=_epsilon(draw))
 
 
