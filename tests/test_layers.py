@@ -173,3 +173,12 @@ def test_distances_by_matrix_product_are_named():
     x, y = normal(5, 8) + 1000, normal(3, 8) + 1000
     squares = (x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * x @ y.T
     assert conformance.judge("cdist", x, y, output=np.sqrt(squares)).cause == "distance-by-matrix-product"
+
+
+def test_equal_weights_on_a_masked_row_are_named_in_the_gradient():
+    query, key, value, g = (normal(2, 3, seed=seed) for seed in range(4))
+    output = np.zeros_like(query), np.zeros_like(key), np.tile(g.sum(0) / 2, (2, 1))
+    verdict = conformance.judge(
+        "attention", query, key, value, mask=np.zeros((2, 2), bool), output=output, cotangent=g
+    )
+    assert verdict.cause == "masked-row-gives-equal-weights"

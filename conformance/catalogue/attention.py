@@ -1,7 +1,6 @@
 """Scaled dot-product attention."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -106,10 +105,20 @@ def _length_gap(arguments: Arguments) -> int:
 
 
 EMPTY_ROWS = {
-    result: replace(
-        logits.empty_row_gives(result, shares), when=_is_masked, combines=True, shows_as_nan=result == "NaN"
-    )
-    for result, shares in (("NaN", softmax.nan_if_empty), ("equal weights", softmax.uniform_if_empty))
+    "NaN": Variant(
+        logits.empty_row_gives("NaN"),
+        {"_shares": softmax.nan_if_empty},
+        _is_masked,
+        combines=True,
+        shows_as_nan=True,
+    ),
+    # Masked scores are replaced by one large constant, so no gradient flows through them.
+    "equal weights": Variant(
+        logits.empty_row_gives("equal weights"),
+        {"_shares": softmax.uniform_if_empty, "_masks_slopes": True},
+        _is_masked,
+        combines=True,
+    ),
 }
 BOTTOM_RIGHT = Variant(
     Cause(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.catalogue.common import floats
 from conformance.catalogue.layers import images
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Operator, Question, Variant
@@ -83,7 +84,7 @@ CONV2D = Operator(
         Question(
             "axes",
             "Is the kernel flipped?",
-            {"x": np.float32([[[[1, 2, 4]]]]), "weight": np.float32([[[[1, 10]]]])},
+            {"x": floats([[[1, 2, 4]]]), "weight": floats([[[1, 10]]])},
             "no",
             {FLIPPED.cause: "yes"},
         ),

@@ -131,17 +131,16 @@ ALL_AXES = Variant(
 )
 
 
-def empty_row_gives(result: str, shares: softmax.Shares) -> Variant:
-    cause = Cause(
+def empty_row_gives(result: str) -> Cause:
+    return Cause(
         f"masked-row-gives-{result.lower().replace(' ', '-')}",
         "convention",
         f"A row in which everything is masked gets {result}.",
         "Keep one element of each row, or overwrite such rows afterwards.",
     )
-    return Variant(cause, {"_shares": shares})
 
 
-EMPTY_ROW_ZEROS = empty_row_gives("zeros", softmax.zeros_if_empty)
+EMPTY_ROW_ZEROS = Variant(empty_row_gives("zeros"), {"_shares": softmax.zeros_if_empty})
 _DEFAULT_AXIS = Question(
     "axes",
     "Which are reduced by default?",

@@ -81,6 +81,7 @@ def attention(
     _store: Store = kept_wide,
     _diagonal: int = 0,
     _mask_keeps: bool = True,
+    _masks_slopes: bool = False,
 ) -> Ball:
     _check_shapes(query, key, value, mask)
     factor = 1 / sqrt(as_ball(query.shape[-1] or 1)) if scale is None else as_ball(scale)
@@ -98,7 +99,8 @@ def attention(
         # Fused kernels take this mean as Σ g·result: the same value, with the result's own roundings.
         from_result = (g * _store(matmul(settled(weights), value))).sum(-1, keepdims=True)
         mean_pull = (saved * pulls).sum(-1, keepdims=True) + doubt(from_result)
-        slopes = _store(weights * (pulls - mean_pull) * factor)
+        live = where(scores.equals(-INF), 0, weights) if _masks_slopes else weights
+        slopes = _store(live * (pulls - mean_pull) * factor)
         shares = matmul(slopes, key), matmul(_transposed(slopes), query), matmul(_transposed(saved), g)
         return [unbounded(share, is_unsettled) for share in shares]
 
