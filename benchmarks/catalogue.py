@@ -8,6 +8,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,13 +113,14 @@ def contest(operator: Operator, large: bool, clock: Callable[[], float]) -> Resu
     functions = {}
     answers: list[Callable[[], Any]] = []
     for library, adapter, upcast, load in libraries:
-        try:
-            own = _function(adapter, operator.name, arrays, params)
+        with suppress(Unsupported):
             in_float64 = params if arrays else params | {"dtype": "float64"}
             functions[library] = upcast, _function(adapter, operator.name, wide, in_float64)
-        except Unsupported:
-            continue
-        answers.append(lambda own=own, load=load: own(*map(load, arrays.values())))  # type: ignore[misc]
+        with suppress(Unsupported):
+            own = _function(adapter, operator.name, arrays, params)
+            answers.append(lambda own=own, load=load: own(*map(load, arrays.values())))  # type: ignore[misc]
+    if operator.name == "quantize":  # no library has it for float64
+        functions["NumPy"] = _in_numpy, lambda x: np.clip(np.rint(x / params["scale"]), -128, 127)
     for answer in (*answers, lambda: conformance.reference(operator.name, *inputs, **arguments)):
         output = tuple(map(np.asarray, _parts(answer())))
         given = output if len(output) > 1 else output[0]

@@ -224,7 +224,7 @@ class _Builder:
                 )
                 self.windows[len(self.steps)] = window
                 return self.load(Load(node.operands[0], tuple(kept)))
-            case Take(along=along):
+            case Take(along=along) if not repeated or self.top.size <= SMALL_PASS:
                 source, *indices = node.operands
                 picks = tuple(
                     (a, self.place(index, placement)) for a, index in zip(along, indices, strict=True)

@@ -45,7 +45,7 @@ def _call(typing: Any, function: Any, arguments: Any) -> Any:
 
 
 def _exchange(typing: Any, low: Any, high: Any, like: Any) -> Any:
-    """Put in order, lane by lane, the cache lines at two addresses. They hold unsigned integers as `like` does."""
+    """Order, lane by lane, the cache lines at two addresses. They hold unsigned integers as `like` does."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         line = ir.VectorType(ir.IntType(like.dtype.bitwidth), 8 * LINE // like.dtype.bitwidth)

@@ -71,7 +71,7 @@ def _sort_rows(rows: Array, sign: int, infinity: int) -> None:
 
 @lru_cache(maxsize=64)
 def _network(length: int) -> Array:
-    """The pairs that Batcher's merge exchange puts in order (Knuth, algorithm 5.2.2M), as offsets of lines."""
+    """The pairs that Batcher's merge exchange orders (Knuth, algorithm 5.2.2M), as offsets of lines."""
     places, pairs = np.arange(length, dtype=np.int32), [np.empty((0, 2), np.int32)]
     bits = [1 << power for power in reversed(range((length - 1).bit_length()))]
     for bit in bits:
