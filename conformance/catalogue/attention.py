@@ -48,7 +48,7 @@ def _score_offsets(source: Source, shape: Shape) -> Array:
 @role
 def _activations(source: Source, shape: Shape) -> Array:
     """Mostly ordinary: with large queries and large keys alike, rounding leaves the weights open."""
-    if source.integer(0, 2) == 0:
+    if source.integer(0, 2) == 0 and not logits.is_dear_in_arb(source, shape):
         return source.values(shape)
     return source.stored(source.bell(math.prod(shape)) * source.pick(1.0, 1.0, 0.125, 4.0), shape)
 

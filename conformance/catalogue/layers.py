@@ -258,7 +258,7 @@ def _where_eps_goes(arguments: Arguments, own: str, places: dict[str, Variant]) 
 
 _SMALL = floats(0.001, 0.002, 0.006)
 _BATCH = {"x": floats([0], [2], [7]), "running_mean": floats(1), "running_var": floats(2)}
-_AFFINE = ("weight", "bias")
+_AFFINE, _RUNNING = ("weight", "bias"), ("running_mean", "running_var")
 _LAYER: dict[str, Any] = {
     "dtype": dtype_of_first,
     "tensors": _AFFINE,
@@ -268,6 +268,7 @@ _LAYER: dict[str, Any] = {
 _ROWS: dict[str, Any] = {"shares": {"huge": 0}, "staples": (staple((2, 3), axis=-1),)}
 _UNCENTRED = {**_ROWS, "order_proof": _without_offset}
 _FEATURE_MAPS = {**_LAYER, "shares": {"medium": 2, "strided": 0, "huge": 0}}
+_BATCHES: dict[str, Any] = {**_FEATURE_MAPS, "dtype": _batch_dtypes, "tensors": (*_AFFINE, *_RUNNING)}
 
 L2_NORMALIZE = Operator(
     layers.l2_normalize,
@@ -352,6 +353,6 @@ BATCH_NORM = Operator(
             {MOMENTUM_KEEPS_OLD.cause: "the old value"},
         ),
     ),
-    typed=("x", "running_mean", "running_var"),
-    **_FEATURE_MAPS | {"dtype": _batch_dtypes, "tensors": (*_AFFINE, "running_mean", "running_var")},
+    typed=("x", *_RUNNING),
+    **_BATCHES,
 )

@@ -114,7 +114,7 @@ def classifications(draw: Draw) -> Signature:
         else Operand(shape[:1], "class_indices", dtype="int64")
     )
     return draw.signature(
-        {"x": draw.operand(shape), "target": target, **_some_weights(draw, shape[1:], "weight")},
+        {"x": draw.operand(shape, "logits"), "target": target, **_some_weights(draw, shape[1:], "weight")},
         ignore_index=ABSENT if is_soft else draw.choice(ABSENT, ABSENT, 0, -1),
         label_smoothing=draw.choice(ABSENT, ABSENT, 0.1, ABSENT, 0.5, 1.0),
         reduction=_reduction(draw),
@@ -233,6 +233,7 @@ _LOSS: dict[str, Any] = {
     "choices": {"reduction": losses.REDUCTIONS},
     "shares": {"strided": 0, "huge": 0},
 }
+_WITH_BATCH_MEAN: dict[str, Any] = {**_LOSS, "choices": {"reduction": (*losses.REDUCTIONS, "batchmean")}}
 
 CROSS_ENTROPY = Operator(
     losses.cross_entropy,
@@ -325,7 +326,7 @@ KL_DIV = Operator(
     ),
     recipes=("logits_masked", "logits_penalised"),
     order_proof=_few_divergences,
-    **_LOSS | {"choices": {"reduction": (*losses.REDUCTIONS, "batchmean")}},
+    **_WITH_BATCH_MEAN,
 )
 MSE_LOSS = Operator(
     losses.mse_loss, regressions, variants=(HALVED,), order_proof=_few_terms((1, 1), (3, 1)), **_LOSS

@@ -46,7 +46,8 @@ def matrices(draw: Draw) -> Signature:
 def factors(draw: Draw) -> Signature:
     """Mostly two vectors, which is all that some libraries' dot takes."""
     inner = draw.length()
-    x, y = ((inner,),) * 2
+    x: Shape = (inner,)
+    y = x
     if draw.size in ("tiny", "medium") and draw.one_in(2):
         rows, columns = draw.side(), draw.side()
         x = draw.choice((rows, inner), (2, rows, inner), (inner,), ())

@@ -11,12 +11,15 @@ from conformance.catalogue.common import floats
 from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
-from conformance.recipes import Source, recipe
+from conformance.recipes import Source, recipe, role
+from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array
 from conformance.references.operators import softmax, storage
 from conformance.signatures import ABSENT, Draw, Signature
 
 VANISHING = -10_000.0  # a logit that every format holds, and whose exponential is zero in all of them
+_ARB_ELEMENTS = 64
+_NORMAL_SPREAD = 600.0  # exp(-600) is still normal in double-double
 
 
 @recipe(0.9, "")
@@ -60,11 +63,28 @@ def logits_penalised(source: Source, count: int) -> Array:
 LOGITS = ("logits_spread_out", "logits_beyond_exp", "logits_confident", "logits_masked", "logits_penalised")
 
 
+def is_dear_in_arb(source: Source, shape: Shape) -> bool:
+    """Only Arb can follow an exponential that underflows float64, and it needs the whole row for that."""
+    return source.dtype == np.float64 and math.prod(shape) > _ARB_ELEMENTS
+
+
+@role
+def _logits(source: Source, shape: Shape) -> Array:
+    values = source.values(shape)
+    if is_dear_in_arb(source, shape):
+        is_live = np.isfinite(values) & (values > VANISHING)
+        if is_live.any() and np.ptp(values[is_live]) > _NORMAL_SPREAD:
+            values[is_live] %= _NORMAL_SPREAD
+    return values
+
+
 def rows(draw: Draw) -> Signature:
     shape = draw.shape(least_rank=1)
     if draw.size != "strided" and not draw.one_in(3):
-        return draw.signature({"x": draw.operand(tuple(sorted(shape)))}, axis=draw.choice(-1, -1, ABSENT))
-    return draw.signature({"x": draw.operand(shape)}, axis=draw.axis(shape))
+        return draw.signature(
+            {"x": draw.operand(tuple(sorted(shape)), "logits")}, axis=draw.choice(-1, -1, ABSENT)
+        )
+    return draw.signature({"x": draw.operand(shape, "logits")}, axis=draw.axis(shape))
 
 
 def _even_rows(arguments: Arguments) -> Arguments:
