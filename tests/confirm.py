@@ -13,12 +13,17 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
+import oracle
 from forking import PATIENCE
-from second_opinion import is_wrong
+from second_opinion import why_wrong
+from subjects import call_on
 
 from conformance import lanes, witnesses
 from conformance.calls import leaves
@@ -41,15 +46,19 @@ def _place(where, call):
 
 
 def is_confirmed(finding, folder):
+    """The reason why the library's answer to the witness is wrong, or None."""
     sample = witnesses.load(folder / finding.witness.path).sample
     (subject,) = lanes.subjects(parse_targets([finding.target]), sys.executable)
     (outcome,), call = subject.outcomes([sample], []), sample.call
+    if outcome.status == "raised":
+        call_on(oracle, call)  # raises if the input is invalid
+        return "an error on valid input"
     if outcome.status != "returned":
-        return False
+        return None
     got, (output, indices) = list(leaves(outcome.output)), _place(finding.witness.where, call)
     if finding.witness.where and len(indices) > bool(got[output].ndim):  # the first counts outputs
         output += indices.pop(0)[0]
-    return is_wrong(call, got, output, indices[0] if indices else ())
+    return why_wrong(call, got, output, indices[0] if indices else ())
 
 
 def _shows(finding, status, printed):
@@ -107,33 +116,26 @@ class Forks(ExitStack):
             return _shows(finding, status, script.with_suffix(".out").read_text(errors="replace"))
 
 
-def check(title, test, findings, jobs):
+def check(title, test, findings, pool):
     """Prints each failure as it comes, and a count at the end, even if that end is an interruption."""
-    passed, failed, reported = 0, 0, time.monotonic()
-
-    def failure(finding):
-        try:
-            return None if test(finding) else finding.id
-        except Exception as error:
-            return f"{finding.id}: {error!r}"
-
-    pool = ThreadPoolExecutor(jobs)
+    futures = {pool.submit(test, finding): finding for finding in findings}
+    passed, done, reported = Counter(), 0, time.monotonic()
     try:
-        for found in pool.map(failure, findings):
-            passed, failed = passed + (not found), failed + bool(found)
-            if found:
-                print(f"  FAILED {found}", flush=True)
+        for future in as_completed(futures):
+            done += 1
+            if future.exception() or not future.result():
+                print(f"  FAILED {futures[future].id}", future.exception() or "", flush=True)
+            else:
+                passed[future.result()] += 1
             if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 reported = time.monotonic()
-                print(f"  {passed + failed} of {len(findings)} checked", file=sys.stderr, flush=True)
+                print(f"  {done} of {len(findings)} checked", file=sys.stderr, flush=True)
     finally:
-        unchecked = len(findings) - passed - failed
-        print(
-            f"{passed} of {passed + failed} {title}" + f"; {unchecked} not checked" * bool(unchecked),
-            flush=True,
-        )
+        rest = [f"{count} by {reason}" for reason, count in passed.most_common() if reason is not True]
+        rest += [f"{len(findings) - done} not checked"] * (done < len(findings))
+        print(f"{passed.total()} of {done} {title}", *rest, sep="; ", flush=True)
         pool.shutdown(cancel_futures=True)
-    return not failed
+    return passed.total() == len(findings)
 
 
 def main(words=None):
@@ -149,13 +151,18 @@ def main(words=None):
     findings.sort(key=lambda each: (each.grade in PASSING, each.target.partition(":")[0]))
     wrong = [each for each in findings if each.grade == "wrong"]
     sample = random.Random(results.seed).sample(findings, min(options.fresh, len(findings)))
+    confirmed, jobs = partial(is_confirmed, folder=options.folder), options.jobs
+    processes = ProcessPoolExecutor(
+        jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
     try:
         with Forks() as forks:
             passed = [
-                # One thread, since the oracle's precision is global.
-                check("wrong findings confirmed", lambda each: is_confirmed(each, options.folder), wrong, 1),
-                check("reproducers exit 1 in a fresh interpreter", reproduces, sample, options.jobs),
-                check("reproducers exit 1 in a fork", forks.reproduces, findings, options.jobs),
+                check("wrong findings confirmed", confirmed, wrong, processes),
+                check(
+                    "reproducers exit 1 in a fresh interpreter", reproduces, sample, ThreadPoolExecutor(jobs)
+                ),
+                check("reproducers exit 1 in a fork", forks.reproduces, findings, ThreadPoolExecutor(jobs)),
             ]
     except KeyboardInterrupt:
         return 2

@@ -92,7 +92,7 @@ class Implementation:
         return self.run(operator, f"{operator}_backward", cotangent, **arguments)
 
     @np.errstate(all="ignore")
-    def run(self, operator, method, *cotangent, **arguments):
+    def run(self, operator, method, /, *cotangent, **arguments):
         if operator not in self.operators or "where" in arguments:
             raise NotImplementedError(operator)
         return getattr(self, method)(*cotangent, **arguments)

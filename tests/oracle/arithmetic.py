@@ -42,7 +42,7 @@ def modulo(x, y, whole, sign):
     else:
         times = whole(Fraction(int(x.sign * y.sign) if x != 0 else 0, 2))
         result = y if times else x if x != 0 else sign * 0.0
-    if real(result).is_special and MODE.lean < 0:  # a jump, or an infinite result
+    if real(result).is_special and not MODE.leans_up():  # a jump, or an infinite result
         return with_slopes(result, (x, lambda: NAN), (y, lambda: NAN))
     return with_slopes(result, (x, lambda: 1), (y, lambda: -times))
 

@@ -1,5 +1,6 @@
 """One number at a time: exact fractions with IEEE's special values, on a tape for the reverse pass."""
 
+import gc
 import math
 import operator
 from contextlib import contextmanager
@@ -21,6 +22,11 @@ class Mode:
     lean: int = 1  # the side whose slope is taken at a kink
     tape: list | None = None
     blurred: bool = False  # whether any result so far was approximate
+    kinks = 0  # how often the side has mattered, in any evaluation
+
+    def leans_up(self):
+        Mode.kinks += 1
+        return self.lean > 0
 
 
 MODE = Mode()
@@ -29,9 +35,11 @@ MODE = Mode()
 @contextmanager
 def evaluating(**settings):
     vars(MODE).update(vars(Mode(**settings)))
+    gc.disable()  # a tape has no cycles, and walking a long one again and again takes most of the time
     try:
         yield MODE
     finally:
+        gc.enable()
         vars(MODE).update(vars(Mode()))
 
 
@@ -179,13 +187,13 @@ def undefined(*operands):
 
 def above(x, edge):
     """The test for a kink. On the kink itself it goes by the side that the mode leans to."""
-    return x > edge or (x == edge and MODE.lean > 0)
+    return x > edge or (x == edge and MODE.leans_up())
 
 
 def picked(chosen, candidates):
     """An element that was chosen by its rank. Those that tie with it have two one-sided slopes."""
     tied = [x for x in candidates if x == chosen]
-    return chosen if len(tied) == 1 else Real(chosen.value, *((x, same) for x in tied if MODE.lean > 0))
+    return chosen if len(tied) == 1 else Real(chosen.value, *((x, same) for x in tied * MODE.leans_up()))
 
 
 def total(terms):
@@ -195,6 +203,12 @@ def total(terms):
         paired = len(terms) // 2 * 2
         terms = [terms[i] + terms[i + 1] for i in range(0, paired, 2)] + terms[paired:]
     return terms[0] if terms else real(0)
+
+
+def on_each_side(evaluate):
+    """evaluate(lean) for both sides, or for one if it meets no kink."""
+    before, first = Mode.kinks, evaluate(1)
+    return [first] if Mode.kinks == before else [first, evaluate(-1)]
 
 
 def reverse_pass(outputs, cotangents, inputs):

@@ -48,7 +48,7 @@ def variance(row, ddof=0):
 def largest(row):
     """NaN propagates, and -0 is below +0."""
     if any(x.is_nan for x in row):
-        return undefined(*(x for x in row if x.is_nan or MODE.lean < 0))  # the rest may have 0 or NaN
+        return undefined(*(x for x in row if x.is_nan or not MODE.leans_up()))  # the rest may have 0 or NaN
     return picked(max(row, key=lambda x: (x, x.sign)), row)
 
 
