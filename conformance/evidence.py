@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-
-import numpy as np
 
 from conformance.declarations import Variant
 from conformance.diagnosis import Explanation, applicable, loosest, storage_format
@@ -14,7 +11,6 @@ from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.formats import Array
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
 
@@ -90,14 +86,6 @@ class Evidence:
         """Whether the variants explain some trial that no limit of the arithmetic does."""
         return bool(self._count(_needs, variants, None))
 
-    @cached_property
-    def keeps_subnormals(self) -> bool:
-        """Whether some right result holds a subnormal number of the format that it was worked out in."""
-        answers = (trial.answer for trial in self.trials if trial.sample.call.size <= SMALL)
-        return any(
-            _has_subnormals(answer) for answer in answers if answer.fit.passed and answer.fit.conclusive
-        )
-
     def _failing_share(self) -> float:
         fits = [trial.answer.fit for trial in self.trials if trial.answer.fit.conclusive]
         return sum(not fit.passed for fit in fits) / max(len(fits), 1)
@@ -118,17 +106,6 @@ def _needs(answer: Answer, variants: Variants) -> bool:
     return (
         not answer.fit.passed and not answer.fits((), limits).passed and answer.fits(variants, limits).passed
     )
-
-
-def _has_subnormals(answer: Answer) -> bool:
-    least = answer.tight.steps.smallest_normal if answer.tight.steps else 0
-
-    def subnormals(arrays: Sequence[Array]) -> set[float]:
-        sizes = (np.abs(each.astype(np.float64)) for each in arrays)
-        return {size for each in sizes for size in each[(each > 0) & (each < least)].tolist()}
-
-    # An element that is only moved is not flushed anywhere.
-    return bool((found := subnormals(answer.excerpts(answer.got))) and found - subnormals(answer.call.flat))
 
 
 def _holds(answer: Answer, variants: Variants) -> bool:

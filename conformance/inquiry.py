@@ -28,7 +28,7 @@ from conformance.graphs import Variants, graph_of
 from conformance.order_proof import order_proof_samples
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
-from conformance.references.rounding import ZERO_SIGN
+from conformance.references.rounding import OUTSIDE, ZERO_SIGN
 from conformance.reports.model import PASSING
 from conformance.reports.overview import WORST_FIRST
 from conformance.trials import Subject, Trial, first_difference, is_same
@@ -40,7 +40,7 @@ _EXCUSED = "The result is within the budget that allows for this, and outside th
 _ORDER_PROOF = " Input whose partial sums are all exact passes the tight budget."
 _STRIDED = "The same values pass the tight budget when the long axis is contiguous in memory."
 _UNMASKED = "The same values pass the tight budget when the mask keeps them all."
-_KEPT = " Other calls return subnormal numbers, so they are not flushed throughout."
+_KEPT = " A product of the library's keeps subnormal numbers, so they are not flushed throughout."
 _NARROW = "The budget of that arithmetic holds the result, and a rerun in float32 is free of it."
 _CONTROL = " The call passes on values that this formula is harmless for."
 _PATTERN = 5
@@ -149,9 +149,15 @@ class Inquiry:
             return _graded(
                 trial, fault.cause, evidence, fault.cause.grade not in PASSING or fault.fit.conclusive
             )._replace(tentative=fault.tentative)
-        if not (fit.mismatch or trial.varies) and (shown := reruns.isolate(self.subject, trial)):
-            return _graded(trial, *shown)
-        return _graded(trial, default_cause(fit))
+        if fit.mismatch or trial.varies:
+            return _graded(trial, default_cause(fit))
+        if reruns.depends_on_position(self.subject, trial, fit.worst(OUTSIDE), OUTSIDE):
+            return _graded(trial, causes.POSITION, reruns.EVERYWHERE)
+        # The elements of one call may fail for several reasons, and then no one reason fits it.
+        for single in reruns.failing_elements(self.subject, trial):
+            if (found := self.assess(single)).grade not in PASSING:
+                return found
+        return _graded(trial, *(reruns.isolate(self.subject, trial) or (causes.UNEXPLAINED,)))
 
     def _diagnosis(self, trial: Trial) -> Diagnosis:
         return Diagnosis(trial.answer, order_proof=trial.order_proof, preference=self._preference)
@@ -218,7 +224,7 @@ class Inquiry:
             and not self.evidence.needs(excuse.variants)
         ):
             excuse, contestable = bare, is_contestable(bare, trial.answer)
-        if excuse.cause is causes.FLUSH and self.evidence.keeps_subnormals:
+        if excuse.cause is causes.FLUSH and self.subject.keeps_subnormals():
             return _graded(trial, causes.TINY_LOST, _EXCUSED + _KEPT, excuse.fit.conclusive)
         if not contestable:
             return _graded(trial, excuse.cause, _EXCUSED, excuse.fit.conclusive)

@@ -13,8 +13,8 @@ from conformance.calls import mapped
 from conformance.cases import Sample
 from conformance.causes import Cause
 from conformance.declarations import Arguments
-from conformance.diagnosis import Diagnosis, Explanation, storage_format
-from conformance.elements import everywhere, has_elements
+from conformance.diagnosis import Diagnosis, Explanation, loosest, storage_format
+from conformance.elements import alone, everywhere, has_elements
 from conformance.fits import Answer
 from conformance.graphs import Variants
 from conformance.references.formats import FORMATS, Array
@@ -23,6 +23,7 @@ from conformance.signatures import Layout
 from conformance.trials import Flip, Subject, Trial
 from conformance.truths import Place
 
+_MOST_ELEMENTS = 4
 EVERYWHERE = "With these operands in every position, only some of the results show it."
 NOT_MIRRORED = Cause(
     "not-mirror-symmetric",
@@ -131,6 +132,23 @@ def depends_on_position(subject: Subject, trial: Trial, place: Place | None, fla
     return bool(flags.any() and not flags.all())
 
 
+def failing_elements(subject: Subject, trial: Trial) -> Iterator[Trial]:
+    """Reruns of a few elements alone, among those that no limit of the arithmetic excuses."""
+    if not has_elements(trial.sample):
+        return
+    flags = trial.answer.compare((), loosest(trial.answer.tight)).each("flags")
+    places = [
+        Place(output, tuple(element))
+        for output, each in enumerate(flags)
+        if each is not None
+        for element in np.argwhere(np.asarray(each) & OUTSIDE).tolist()
+    ]
+    for place in places[:: len(places) // _MOST_ELEMENTS + 1]:
+        rerun = subject.trial(alone(trial.sample, place))
+        if rerun.outcome.status == "returned":
+            yield rerun
+
+
 def _moderate(array: Array) -> Array:
     """The same digits, with exponents an eighth as far from zero."""
     digits, exponents = np.frexp(array.astype(np.float64))
@@ -159,8 +177,6 @@ def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sa
 
 def isolate(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
     """The first change that makes the call pass, and the evidence in words."""
-    if depends_on_position(subject, trial, trial.answer.fit.worst(OUTSIDE), OUTSIDE):
-        return causes.POSITION, EVERYWHERE
     # A rerun must not pass by a standard that the trial itself meets.
     is_narrow = Diagnosis(trial.answer, order_proof=trial.order_proof).narrow_intermediates()
     for runner, sample, cause, how in _experiments(subject, trial.sample):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from conformance.calls import leaves
 from conformance.cases import Sample
 from conformance.fits import Answer, stack_up
 from conformance.references.ball import Refused
+from conformance.references.formats import FLOAT32
 from conformance.references.truth import Effort, Undecided
 from conformance.truths import Place, Reference
 from conformance.workers import Outcome, Target, ValueSet
@@ -110,6 +111,7 @@ class Subject:
     compiles: bool = False  # for each new signature
     other_modes: list[Subject] = field(default_factory=list)
     flips: Callable[[], list[Flip]] = list
+    keeps_subnormals: Callable[[], bool] = bool  # as far as an experiment has shown
     calls: int = 1  # on each sample
     twin: Subject | None = None  # whose bits it must give
     reference_device: str = "cpu"
@@ -155,8 +157,19 @@ def subject_for(target: Target, runner: Runner, reference_device: str = "cpu") -
             if values[each.name] != each.careful
         ]
 
+    @cache
+    def keeps_subnormals() -> bool:
+        factors = {"x": np.float32([FLOAT32.smallest_normal / 2]), "y": np.float32([0.5])}
+        (product,) = runner.run(target, "multiply", {}, [factors])
+        return product.status == "returned" and bool(np.any(product.output))
+
     subject = Subject(
-        target.name, outcomes, script, compiles=target.compiles, reference_device=reference_device
+        target.name,
+        outcomes,
+        script,
+        compiles=target.compiles,
+        keeps_subnormals=keeps_subnormals,
+        reference_device=reference_device,
     )
     return replace(subject, flips=flips, calls=GPU_CALLS) if target.on_gpu else subject
 
