@@ -95,7 +95,8 @@ def blemish(answer: Answer) -> Blemish | None:
     call, fit = answer.call, answer.fit
     if call.operator.signed_zeros and not call.gradient and (place := fit.worst(rounding.ZERO_SIGN)):
         return Blemish(causes.ZERO_SIGN, place)
-    if not fit.exact and (found := _overflow(answer)):
+    # An elementwise budget is unbounded only where there is no right answer.
+    if not (fit.exact or call.operator.elementwise) and (found := _overflow(answer)):
         return found
     if fit.exact or len(answer.got) != 1 or answer.got[0] is None:
         return None

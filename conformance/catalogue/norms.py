@@ -46,8 +46,9 @@ VECTOR_NORM = Operator(
 
 
 def _ones_and_zeros(arguments: Arguments) -> Arguments:
-    """Their exponentials, that is."""
-    return {"x": np.where(arguments["x"] < 0, -np.inf, 0).astype(arguments["x"].dtype)}
+    """Their exponentials, that is. No integer has an exponential of zero."""
+    x = arguments["x"]
+    return {"x": np.where(x < 0, 0 if x.dtype.kind in "iu" else -np.inf, 0).astype(x.dtype)}
 
 
 LOGSUMEXP = Operator(

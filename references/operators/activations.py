@@ -92,6 +92,12 @@ def logistic(z: Ball) -> Ball:
     return 1 / (1 + exp(-z))
 
 
+def _gate_as_slope(z: Ball) -> Ball:
+    """The logistic function with no exponential that overflows, as backward passes have it."""
+    small = exp(-abs(z))
+    return where(z < 0, small, 1) / (1 + small)
+
+
 def _gated(x: Ball, gate: Function, gate_slope: Function, decay: Decay = exponential) -> Ball:
     """x times a gate that rises from 0 to 1. Beyond the horizon the gate is 0, and x must stay finite."""
     value = maximum(x, constant(-horizon(x, decay))) * gate(saturated(x, decay))
@@ -147,7 +153,7 @@ def softplus(x: Ball, *, beta: float = 1.0) -> Ball:
         return (exponent - math.log(min(abs(beta), 1))) / abs(beta) if beta else math.inf
 
     value = (maximum(x * beta, 0) + log1p(exp(-abs(saturated(x, decay) * beta)))) / beta
-    return with_slopes(value, (x, logistic(saturated(x, decay, for_slope=True) * beta)))
+    return with_slopes(value, (x, _gate_as_slope(saturated(x, decay, for_slope=True) * beta)))
 
 
 def sigmoid(x: Ball) -> Ball:
@@ -156,7 +162,7 @@ def sigmoid(x: Ball) -> Ball:
 
 def log_sigmoid(x: Ball) -> Ball:
     value = -(maximum(-x, 0) + log1p(exp(-abs(saturated(x)))))
-    return with_slopes(value, (x, logistic(-saturated(x, for_slope=True))))
+    return with_slopes(value, (x, _gate_as_slope(-saturated(x, for_slope=True))))
 
 
 def hardswish(x: Ball) -> Ball:
