@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball, Reshape, Shape, Sum, View
+from conformance.references.ball import Ball, Constant, Reshape, Shape, Sum, View
 from conformance.references.cpu.products import Product
 from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
@@ -150,6 +150,10 @@ class CompiledEvaluation:
 
     def _compute(self, plan: Planner, node: Ball) -> Buffer:
         device, planes = self.device, self.kernels.planes
+        if isinstance(node, Constant):
+            if (Buffer, device) not in node.memo:
+                node.memo[Buffer, device] = _buffer(device, self.plain[node])
+            return node.memo[Buffer, device]
         if exact_dtype(node) is not None:
             return _buffer(device, self.plain[node])
         if isinstance(node, Reshape):

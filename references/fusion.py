@@ -13,7 +13,7 @@ from conformance.references.stages import Accumulate, Compute, Stage
 Names = tuple[str, ...]  # of planes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Held:
     """Planes that a back end has at hand. Those that are not named are zero."""
 

@@ -5,6 +5,7 @@ Elementwise steps join the pass that uses them, so they take no memory. A sum en
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -179,6 +180,7 @@ class _Builder:
         self.planner = planner
         self.steps: list[Step] = []
         self.placed: dict[tuple[Ball, Placement], int] = {}
+        self.numbers: dict[Hashable, int] = {}
         self.sums = sums
         self.windows: dict[int, Window] = {}
         self.order = (target.along, False) if sums and isinstance(target, Sum) else None
@@ -189,9 +191,18 @@ class _Builder:
         windows = tuple(self.windows.get(n) for n, step in enumerate(self.steps) if isinstance(step, Load))
         self.stage = Stage(self.top.shape, tuple(self.steps), along, reverse, fold, windows)
 
-    def add(self, step: Step) -> int:
-        self.steps.append(step)
-        return len(self.steps) - 1
+    def add(self, step: Step, window: Window | None = None) -> int:
+        """Equal steps are done once. Definitions make a new node for each number that they use."""
+        key: Hashable = step
+        if window:
+            key = len(self.steps)
+            self.windows[key] = window
+        elif isinstance(step, Load) and isinstance(step.source, Constant) and not step.source.ndim:
+            key = step.source.data.dtype, step.source.data.tobytes()
+        if key not in self.numbers:
+            self.numbers[key] = len(self.steps)
+            self.steps.append(step)
+        return self.numbers[key]
 
     def place(self, node: Ball, placement: Placement) -> int:
         placement = tuple(
@@ -222,8 +233,7 @@ class _Builder:
                     None if extent == 1 else p
                     for extent, p in zip(node.operands[0].shape, placement, strict=True)
                 )
-                self.windows[len(self.steps)] = window
-                return self.load(Load(node.operands[0], tuple(kept)))
+                return self.load(Load(node.operands[0], tuple(kept)), window)
             case Take(along=along) if not repeated or self.top.size <= SMALL_PASS:
                 source, *indices = node.operands
                 picks = tuple(
@@ -238,8 +248,8 @@ class _Builder:
         self.order = self.order or (along, scan.reverse)
         return self.order == (along, scan.reverse)
 
-    def load(self, load: Load) -> int:
-        loaded = self.add(load)
+    def load(self, load: Load, window: Window | None = None) -> int:
+        loaded = self.add(load, window)
         if is_rounded_on_load(load.source, self.planner.limited):
             return self.add(Compute(primitives.STORED, True, (loaded,)))
         return loaded

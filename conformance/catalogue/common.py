@@ -1,6 +1,7 @@
 """Variants, dtype rules and parameter choices that several families share."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -219,22 +220,27 @@ def ddofs(draw: Draw, count: int) -> Any:
     return draw.choice(ABSENT, 0, 1, ABSENT, 1, 0.5, 2, -1, *edges)
 
 
+@lru_cache(maxsize=256)
+def _probes(shape: tuple[int, ...], axes: tuple[int, ...]) -> list[Any]:
+    """Indices of the first element of each line, and of some others."""
+
+    def probe(share: float) -> Any:
+        at = [int(share * (extent - 1)) for extent in shape]
+        return *(slice(n, n + 1) if axis in axes else slice(None) for axis, n in enumerate(at)), ...
+
+    return [probe(share) for share in (0, 1, 0.5, 0.25, 0.75, 0.125, 0.875)]
+
+
 def constant_lines(x: Array, axes: tuple[int, ...]) -> Array | None:
     """Which reductions over the axes see one finite value only, with those axes kept. None if none do."""
     if not x.size:
         return None
 
-    def probe(share: float) -> Array:
-        at = [int(share * (extent - 1)) for extent in x.shape]
-        return np.asarray(
-            x[(*(slice(n, n + 1) if axis in axes else slice(None) for axis, n in enumerate(at)), ...)]
-        )
-
     # A few elements of each line rule most arrays out, without a pass over them.
-    first = probe(0)
-    candidates = np.isfinite(first)
-    for share in (1, 0.5, 0.25, 0.75, 0.125, 0.875):
-        candidates = candidates & (probe(share) == first)
-        if not candidates.any():
+    start, *others = _probes(x.shape, axes)
+    first, candidates = np.asarray(x[start]), np.True_
+    for probe in others:
+        candidates = candidates & (np.asarray(x[probe]) == first)
+        if not np.count_nonzero(candidates):
             return None
-    return np.asarray((np.asarray(x) == first).all(axes, keepdims=True) & candidates)
+    return np.asarray((np.asarray(x) == first).all(axes, keepdims=True) & np.isfinite(first))

@@ -236,11 +236,17 @@ _PROBED = 2**12  # elements, of which one must be such a point for the rest to b
 
 
 def exact_at(exact: Callable[[Array], Array]) -> Invariant:
-    """`exact` takes float64 arguments, and gives the result where that is exact and NaN elsewhere."""
+    """`exact` takes float64 arguments, and gives the result where that is exact and NaN elsewhere.
+
+    Such arguments are whole numbers or powers of two.
+    """
 
     def bounds(arguments: Arguments, got: Array) -> Bounds | None:
         x = np.asarray(arguments["x"])
-        if np.isnan(exact(x.flat[:_PROBED].astype(np.float64))).all():
+        probe = x if x.size <= _PROBED else x.flat[:_PROBED]
+        if not ((probe == np.rint(probe)).any() or (np.frexp(probe)[0] == 0.5).any()):
+            return None
+        if np.isnan(exact(probe.astype(np.float64))).all():
             return None
         results = exact(x.astype(np.float64))
         is_exact = results.astype(got.dtype) == results

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from conformance.references.cpu.llvm import vector_lanes
 from conformance.references.cpu.threads import on_all_cores, thread_count
 from conformance.references.devices import Layout, Pass
 from conformance.references.formats import Array
-from conformance.references.fusion import Deferred, Held, fuse, total_planes
+from conformance.references.fusion import Deferred, Held, Names, fuse, total_planes
 from conformance.references.kernels import Folding, Kernel, Kernels, planes_read
 from conformance.references.primitives import ADD
 from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage
@@ -27,6 +28,7 @@ _PARTS = 16  # fixed, so that the order of a sum does not depend on the number o
 _WIDTH = 64  # running totals kept side by side: enough to hide the latency of a long step
 _WIDE = 256  # lanes in a tile
 _SHORT_TERM = 40  # operations
+_PLAIN = compiler.Form()
 _DIRECT = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
@@ -82,13 +84,14 @@ class _Encoder:
         self.kept = [a for a in by_pace if a not in stage.along]
         self.rows_are_contiguous = bool(by_pace) and by_pace[-1] in stage.along
         self.accesses: dict[tuple[int, ...], int] = {}
-        self.lines: list[list[int]] = []
+        self.lines: list[tuple[int, ...]] = []
         self.registers = 1  # the first is the sweep's own spare
         self.spare: list[int] = []
         self.zeros: list[int] = []
         self.done: dict[Deferred, Held] = {}
         self.fuses = kernels.fuses
         self.sides, self.width = self._tile()
+        self.tiled = {axis for axis, side in zip(self.along + self.kept, self.sides, strict=True) if side > 1}
         self.is_wide = self.fuses and "tail" not in kernels.planes and math.prod(self.sides) >= _WIDE
 
     def fresh(self) -> int:
@@ -96,18 +99,28 @@ class _Encoder:
         return (self.registers - 1) * code.REGISTER
 
     def line(self, *fields: int) -> None:
-        self.lines.append([*fields, *[0] * (code.FIELDS - len(fields))])
+        self.lines.append(fields + (0,) * (code.FIELDS - len(fields)))
 
     def compute(self, kernel: Kernel, *operands: Value) -> Value:
         """On large arrays the work is put off, so that one kernel does many steps."""
-        result = Deferred(kernel, operands)
         if not self.fuses:
-            return self.held(result)
+            return self.emit(kernel, operands, _PLAIN)  # type: ignore[arg-type]
+        result = Deferred(kernel, operands)
         return (
             result
             if len(fuse(result)[1]) <= code.MOST_OPERANDS
             else Deferred(kernel, tuple(map(self.held, operands)))
         )
+
+    def emit(self, kernel: Kernel, operands: Sequence[Held], form: compiler.Form, planes: Names = ()) -> Held:
+        places = [each.place for each in operands]
+        if kernel.accumulates and not form.running:
+            place = places[0]
+        else:
+            place = self.spare.pop() if self.spare else self.fresh()
+        kind = code.ACCUMULATE if kernel.accumulates else code.COMPUTE
+        self.line(kind, compiler.compute_address(kernel, form), place, *places)
+        return Held(place, planes)
 
     def held(self, value: Value, *, running: bool = False) -> Held:
         if isinstance(value, Held):
@@ -116,13 +129,6 @@ class _Encoder:
             kernel, operands = (
                 fuse(value) if self.fuses else (value.kernel, [*map(self.held, value.operands)])
             )
-            place = (
-                operands[0].place
-                if kernel.accumulates and not running
-                else self.spare.pop()
-                if self.spare
-                else self.fresh()
-            )
             form = compiler.Form(
                 running,
                 kernel.accumulates and self.width <= vector_lanes(),
@@ -130,10 +136,8 @@ class _Encoder:
                 tuple(n for n, each in enumerate(operands) if each.uniform),
                 tuple((n, each.direct) for n, each in enumerate(operands) if each.direct),
             )
-            kind = code.ACCUMULATE if kernel.accumulates else code.COMPUTE
-            self.line(kind, compiler.compute_address(kernel, form), place, *(each.place for each in operands))
-            planes = operands[0].planes if kernel.accumulates else value.planes if self.fuses else ()
-            self.done[value] = Held(place, planes)
+            planes = operands[0].planes if kernel.accumulates else value.planes
+            self.done[value] = self.emit(kernel, operands, form, planes)
         return self.done[value]
 
     def accumulate(self, folding: Folding, term: Value, *, running: bool) -> Held:
@@ -209,9 +213,8 @@ class _Encoder:
         may_point: bool = False,
     ) -> Held:
         register = self.fresh()  # its own, since it keeps its zeros and is refilled only when it moves
-        tiled = (axis for axis, side in zip(self.along + self.kept, self.sides, strict=True) if side > 1)
         # Only a fused kernel reads one lane for all; picking reads an index in every lane.
-        uniform = self.fuses and not picks and not is_index and set(placement).isdisjoint(tiled)
+        uniform = self.fuses and not picks and not is_index and self.tiled.isdisjoint(placement)
         planes = planes_read(layout.dtype, layout.planes, self.kernels.tier)
         direct = ""
         if self.fuses and may_point and planes == ("head",) and self.is_one_run(layout, placement):
@@ -219,8 +222,8 @@ class _Encoder:
         kind = code.POINT if direct else code.LOAD_ONE if uniform else code.LOAD
         self.move(kind, register, buffer, layout, placement, picks)
         if not self.fuses:  # its kernels read every plane
-            absent = (plane for plane in self.kernels.total_planes if plane not in planes)
-            self.zeros += (register + movers.plane_offset(plane) for plane in absent)
+            read = self.kernels.total_planes if "mass" in planes else self.kernels.planes
+            self.zeros += [register + movers.plane_offset(plane) for plane in read if plane not in planes]
         return Held(register, planes, uniform, direct)
 
     def steps(self, layouts: Sequence[Layout], *, is_read: bool) -> Value:
@@ -248,7 +251,7 @@ class _Encoder:
                     values.append(
                         self.compute(folding.close, self.accumulate(folding, *operands, running=True))
                     )
-            for each in sorted(set(uses[position])) if not self.fuses else ():
+            for each in dict.fromkeys(uses[position]) if not self.fuses else ():
                 if last_use[each] == position and not isinstance(steps[each], Load):
                     self.spare.append(self.held(values[each]).place)
         return values[-1]
@@ -316,7 +319,7 @@ def encode(work: Pass) -> Job:
         *merges,
         any(line[0] == code.PICK for line in encoder.lines),
     ]
-    words = [*header, *extents, *tile, *(word for row in (*encoder.accesses, *encoder.lines) for word in row)]
+    words = [*header, *extents, *tile, *chain(*encoder.accesses, *encoder.lines)]
     tiles = math.prod(-(-extent // side) for extent, side in zip(extents[along:], tile[along:], strict=True))
     parts = _PARTS if stage.sums and tiles < _PARTS else 1
     return Job(np.array(words + encoder.zeros, np.int64), tiles, parts, math.prod(extents))
