@@ -44,9 +44,9 @@ def unshifted(x: Ball, peak: Ball) -> Ball:
     return x
 
 
-def _open_at_infinity(total: Ball, peak: Ball) -> Ball:
+def _open_at_infinity(x: Ball, peak: Ball) -> Ball:
     """A logit of +inf gives NaN, as in SciPy and PyTorch. The limit is as good an answer."""
-    return unbounded(total, peak.equals(INF))
+    return unbounded(x, peak.equals(INF))
 
 
 def nan_if_empty(x: Ball, peak: Ball, axis: Axes, shift: Shift = subtracted) -> Ball:
@@ -76,7 +76,9 @@ def log_total(
     peaks = is_peak.sum(axis, keepdims=True)
     plain = log(others + peaks * exp(constant(0.0)))
     value = _open_at_infinity(settled(log1p(others + (peaks - 1))) + doubt(plain), peak)
-    return with_gradient(value, [gaps], lambda g: [times(g, exp(store(gaps - value)))])
+    return with_gradient(
+        value, [gaps], lambda g: [_open_at_infinity(times(g, exp(store(gaps - value))), peak)]
+    )
 
 
 def softmax(
