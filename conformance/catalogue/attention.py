@@ -45,12 +45,20 @@ def _score_offsets(source: Source, shape: Shape) -> Array:
     return source.stored(np.where(_dropped(source, shape), low, bias), shape)
 
 
+def _moderate(source: Source, shape: Shape) -> Array:
+    return source.stored(source.bell(math.prod(shape)) * source.pick(1.0, 1.0, 0.125, 3.0), shape)
+
+
 @role
 def _activations(source: Source, shape: Shape) -> Array:
     """Mostly ordinary: with large queries and large keys alike, rounding leaves the weights open."""
-    if source.integer(0, 2) == 0 and not logits.is_dear_in_arb(source, shape):
-        return source.values(shape)
-    return source.stored(source.bell(math.prod(shape)) * source.pick(1.0, 1.0, 0.125, 4.0), shape)
+    return source.values(shape) if source.integer(0, 2) == 0 else _moderate(source, shape)
+
+
+@role
+def _many_activations(source: Source, shape: Shape) -> Array:
+    """Only Arb can follow weights that underflow float64, which takes too long beyond tiny heads."""
+    return _moderate(source, shape) if source.dtype == np.float64 else _activations(source, shape)
 
 
 def _lengths(draw: Draw) -> tuple[int, int]:
@@ -67,9 +75,10 @@ def heads(draw: Draw) -> Signature:
     batch = draw.choice((1, 2), (2, 1), (1, 1), (), (2,)) if draw.size == "tiny" else (1, draw.choice(1, 2))
     shared = draw.thinned(batch) if draw.one_in(6) else batch
     width = draw.side() if draw.one_in(6) else features
+    scored = "activations" if draw.size == "tiny" else "many_activations"
     operands = {
-        "query": draw.operand((*batch, queries, features), "activations"),
-        "key": draw.operand((*shared, keys, features), "activations"),
+        "query": draw.operand((*batch, queries, features), scored),
+        "key": draw.operand((*shared, keys, features), scored),
         "value": draw.operand((*shared, keys, width)),
     }
     kind = draw.choice("plain", "causal", "kept", "added", "plain", "causal", "kept", "added", "both")

@@ -63,15 +63,11 @@ def logits_penalised(source: Source, count: int) -> Array:
 LOGITS = ("logits_spread_out", "logits_beyond_exp", "logits_confident", "logits_masked", "logits_penalised")
 
 
-def is_dear_in_arb(source: Source, shape: Shape) -> bool:
-    """Only Arb can follow an exponential that underflows float64, and it needs the whole row for that."""
-    return source.dtype == np.float64 and math.prod(shape) > _ARB_ELEMENTS
-
-
 @role
 def _logits(source: Source, shape: Shape) -> Array:
+    """Only Arb can follow an exponential that underflows float64, and it needs the whole row for that."""
     values = source.values(shape)
-    if is_dear_in_arb(source, shape):
+    if source.dtype == np.float64 and values.size > _ARB_ELEMENTS:
         is_live = np.isfinite(values) & (values > VANISHING)
         if is_live.any() and np.ptp(values[is_live]) > _NORMAL_SPREAD:
             values[is_live] %= _NORMAL_SPREAD

@@ -69,6 +69,12 @@ def _is_unsettled(inputs: list[Ball], is_masked: bool) -> Ball:
     return settled(reduce(add, (mark.sum((-2, -1), keepdims=True) for mark in marks)))
 
 
+def _product_of_scaled(scaled: Ball, other: Ball, factor: Ball) -> Ball:
+    """A kernel may apply the factor last, and then its sums overflow that much sooner."""
+    reach = abs(scaled).sum(-1, keepdims=True) * peak_of(abs(other), -2) / where(factor.equals(0), 1, factor)
+    return matmul(scaled, other) + doubt(settled(reach))
+
+
 def attention(
     query: Ball,
     key: Ball,
@@ -101,7 +107,11 @@ def attention(
         mean_pull = (saved * pulls).sum(-1, keepdims=True) + doubt(from_result)
         live = where(scores.equals(-INF), 0, weights) if _masks_slopes else weights
         slopes = _store(live * (pulls - mean_pull) * factor)
-        shares = matmul(slopes, key), matmul(_transposed(slopes), query), matmul(_transposed(saved), g)
+        shares = (
+            _product_of_scaled(slopes, key, factor),
+            _product_of_scaled(_transposed(slopes), query, factor),
+            matmul(_transposed(saved), g),
+        )
         return [unbounded(share, is_unsettled) for share in shares]
 
     return with_gradient(unbounded(result, is_unsettled), [query, key, value], rule)
