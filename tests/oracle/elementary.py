@@ -7,7 +7,7 @@ import mpmath
 from oracle import functions
 from oracle.formulas import elementwise, of, promoted
 from oracle.functions import approximate, expm1, log, log1p, logaddexp, ndtr, pi, sigmoid, sqrt, tanh
-from oracle.real import above, real, undefined, with_slopes
+from oracle.real import MODE, NAN, above, real, undefined, with_slopes
 from oracle.rows import largest, smallest
 
 # Klambauer et al., 2017, to the digits that PyTorch's documentation gives.
@@ -60,6 +60,8 @@ def xlogy(x, y):
         return with_slopes(0, (x, lambda: log(y)))
     if y < 0:
         return undefined(x, y)
+    if not (x.is_finite or MODE.leans_up()):  # an infinite result has its limit's slope, or none
+        return with_slopes(x.fixed * log(y.fixed), (x, lambda: NAN), (y, lambda: x / y))
     return with_slopes(x.fixed * log(y.fixed), (x, lambda: log(y)), (y, lambda: x / y))
 
 

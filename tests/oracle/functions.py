@@ -6,7 +6,7 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 
-from oracle.real import INF, MODE, NAN, blur, exponent_of, real, undefined, with_slopes
+from oracle.real import INF, MODE, NAN, blur, exponent_of, picked, real, undefined, with_slopes
 
 # As in the suite's specification, exp is 0 or infinite from here on: no float64 could bring it back.
 EXP_REACH = 2800
@@ -182,6 +182,8 @@ def logaddexp(x, y):
     if x.is_nan or y.is_nan:
         return undefined(x, y)
     top, gap = max(x, y).fixed, x.fixed - y.fixed
+    if gap.is_nan:  # between equal infinities each slope is anything from 0 to 1
+        return picked(x, [x, y])
     result = top + log1p(exp(-abs(gap))) if top.is_finite else top
     return with_slopes(result, (x, lambda: sigmoid(gap)), (y, lambda: sigmoid(-gap)))
 
