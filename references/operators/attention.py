@@ -98,12 +98,13 @@ def attention(
     saved = _store(weights)
     is_unsettled = _is_unsettled([query, key, value], causal or mask is not None)
     # A blockwise kernel divides last, so it may overflow wherever the sum of the values would.
-    result = matmul(saved, value) + doubt(settled(abs(value).sum(-2, keepdims=True)))
+    may_overflow = doubt(settled(abs(value).sum(-2, keepdims=True)))
+    result = matmul(saved, value) + may_overflow
 
     def rule(g: Ball) -> list[Ball]:
         pulls = matmul(g, _transposed(value))
         # Fused kernels take this mean as Σ g·result: the same value, with the result's own roundings.
-        from_result = (g * _store(matmul(settled(weights), value))).sum(-1, keepdims=True)
+        from_result = (g * _store(matmul(settled(weights), value) + may_overflow)).sum(-1, keepdims=True)
         mean_pull = (saved * pulls).sum(-1, keepdims=True) + doubt(from_result)
         live = where(scores.equals(-INF), 0, weights) if _masks_slopes else weights
         slopes = _store(live * (pulls - mean_pull) * factor)
