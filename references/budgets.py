@@ -124,7 +124,9 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
         scale = size if local.scale is None else local.scale
         rounding = share * scale + share * inherited if tier.careful else share * (scale + inherited)
         if free_if_exact:
-            exact = (inherited == 0) & (radius == 0) & _is_representable(context, local.value)
+            # Without remainders no radius is zero, but such a value rounds by no more than its radius.
+            is_sure = radius == 0 if tier.remainders else radius < size * 2.0**-36
+            exact = (inherited == 0) & is_sure & _is_representable(context, local.value)
             rounding = where(exact, 0.0, rounding)
     elif primitive in (LOOSEN, LOOSEN_TO):
         granted = inherited if primitive is LOOSEN_TO else 0.0

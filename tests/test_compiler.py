@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from conformance import judge, reference
+from conformance.references import ladder
 from conformance.references.cpu import compiler, movers
 from conformance.references.cpu.sweep import PLANE_STRIDE, REGISTER
 from conformance.references.formats import FORMATS, INTEGERS
@@ -81,3 +83,23 @@ def test_a_damaged_cache_is_compiled_again(tmp_path, monkeypatch):
     path.write_bytes(whole[:100])
     subprocess.run([sys.executable, "-c", script], check=True)
     assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tiles_of_any_shape(seed, monkeypatch):
+    """Small whole numbers make NumPy exact. The lengths lie on both sides of a vector and of a tile."""
+    monkeypatch.setattr(ladder, "_WORTH_FUSING", 1)
+    rng = np.random.default_rng(seed)
+    for _ in range(25):
+        shape = rng.permuted(
+            [rng.choice([1, 3, 8, 32]), rng.choice([2, 5, 8, 12, 64, 96, 512, 520, 1031]), 2]
+        )
+        x = rng.integers(-9, 9, shape).astype(np.float32).transpose(rng.permutation(3))
+        x, axis = x[:: rng.choice([1, 1, -1])], int(rng.integers(3))
+        for name in "sum", "max", "cumsum", "argmax":
+            assert np.array_equal(reference(name, x, axis=axis), getattr(np, name)(x, axis)), (
+                name,
+                x.shape,
+                axis,
+            )
+        assert judge("add", x, x[:1], output=x + x[:1]).grade == "exact"

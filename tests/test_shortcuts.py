@@ -108,3 +108,11 @@ def test_only_what_one_side_alone_reads_is_skipped():
     shared, choice = ("shared", "fabs", ["x"]), ("y", "where", ["c", "t8", "shared"])
     assert branched([shared, *chain, choice], ["y"]) == [shared, Branch(("c", True), chain, ["t8"]), choice]
     assert branched([shared, *chain, choice], ["y", "t8"]) == [shared, *chain, choice]
+
+
+def test_an_exact_count_is_free_on_every_tier():
+    x = np.full((63, 32), 1000, np.float32)
+    for ulps in range(26, 36):
+        output = np.full(32, 1000 + ulps * 2.0**-14, np.float32)
+        short, long = (way("nanmean", x, axis=0, output=output) for way in (judge, the_long_way))
+        assert short.grade == long.grade, ulps
