@@ -77,7 +77,7 @@ def log_total(
     plain = log(others + peaks * exp(constant(0.0)))
     value = _open_at_infinity(settled(log1p(others + (peaks - 1))) + doubt(plain), peak)
     return with_gradient(
-        value, [gaps], lambda g: [_open_at_infinity(times(g, exp(store(gaps - value))), peak)]
+        value, [gaps], lambda g: [unbounded(times(g, exp(store(gaps - value))), abs(peak).equals(INF))]
     )
 
 
