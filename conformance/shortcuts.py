@@ -45,7 +45,7 @@ def describe(values: Iterable[Any], key: list[Hashable], arrays: list[Array]) ->
         elif kind in _PLAIN:
             key.append(repr(value))  # which tells 1 from 1.0, and 0.0 from -0.0
         elif kind is tuple or kind is list:
-            key.append((kind, len(value)))
+            key.append((kind is list, len(value)))
             if len(value) > _LONGEST or not describe(value, key, arrays):
                 return False
         elif isinstance(value, type | np.dtype) or kind.__name__ == "dtype":

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -139,7 +139,7 @@ class CompiledEvaluation:
     def _sources(self, plan: Planner, stage: Stage) -> list[Buffer]:
         buffers = (self._buffer(plan, source) for source in stage.sources)
         return [
-            _buffer(self.device, each.array[(..., *window)], each.planes) if window else each
+            _buffer(self.device, each.array[cast(Any, (..., *window))], each.planes) if window else each
             for each, window in zip(buffers, stage.windows, strict=True)
         ]
 
