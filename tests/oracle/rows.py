@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from oracle.formulas import objects
 from oracle.functions import exp, log, power, sqrt
-from oracle.real import INF, MODE, NAN, picked, real, total, undefined
+from oracle.real import INF, MODE, NAN, picked, real, total, undefined, with_slopes
 
 
 def axes_of(x, axis):
@@ -72,7 +72,10 @@ def norm(row, order):
     if math.isinf(order):
         return scale
     scale = real(1) if scale.is_special else scale.fixed
-    return scale * power(total(power(x / scale, order) for x in sizes), 1 / real(order))
+    root = power(total(power(x.fixed / scale, order) for x in sizes), 1 / real(order))
+    # The chain rule would multiply by the scale and divide again, and may underflow in between.
+    slopes = ((x, lambda x=x: power(x / scale / root, real(order) - 1)) for x in sizes)
+    return with_slopes(scale * root, *slopes)
 
 
 def shifted(row):
