@@ -213,6 +213,13 @@ class Diagnosis:
             return not self.answer.fits(rest, fault.arithmetic).passed
         return not self.answer.fits(rest, self.tight).passed
 
+    def fits_without_control(self, fault: Explanation) -> bool:
+        """Whether its other variants are enough, so that a control would pass whatever the cause."""
+        rest = tuple(variant for variant in fault.variants if not variant.control)
+        return (
+            bool(rest) and self.answer.fits(rest, replace(fault.arithmetic, any_order=self.any_order)).passed
+        )
+
     def _faults(self) -> Iterator[Explanation]:
         sharp, vague = self._failing(vague=False), self._failing(vague=True)
         yield from self.rivals()

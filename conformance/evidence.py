@@ -67,7 +67,11 @@ class Evidence:
             return True
         if fault.is_in_other_floats and self._failing_share() < _PERVASIVE:
             return True
-        if fault.arithmetic.truncates and self._count(_contradicts_truncation, variants, signature):
+        # A store that truncates is off for half of the results that are not exact.
+        if fault.arithmetic.truncates and (
+            self._failing_share() < _PERVASIVE / 2
+            or self._count(_contradicts_truncation, variants, signature)
+        ):
             return True
         if all(each.vague or each.cause.grade in PASSING for each in variants):
             return False  # a wider budget around the same value holds whatever the definition's holds

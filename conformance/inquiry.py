@@ -145,6 +145,13 @@ class Inquiry:
         if diagnosis.is_undecided:
             return _graded(trial, causes.UNDECIDED, conclusive=False)
         fault, evidence = self._fault(trial)
+        if (
+            fault
+            and fault.is_narrow
+            and fault.cause.grade not in PASSING
+            and reruns.needs_threads(self.subject, trial)
+        ):
+            return _graded(trial, causes.THREADS, f"The call passes on one thread. {fault.cause.explanation}")
         if fault:
             return _graded(
                 trial, fault.cause, evidence, fault.cause.grade not in PASSING or fault.fit.conclusive
@@ -277,6 +284,8 @@ class Inquiry:
             ):
                 continue
             control = next((each.control for each in fault.variants if each.control), None)
+            if control and diagnosis.fits_without_control(fault):
+                continue
             if (
                 control
                 and not self.evidence.refutes(fault)

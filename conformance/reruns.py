@@ -58,6 +58,13 @@ def passes_when_contiguous(subject: Subject, trial: Trial) -> bool:
     return rerun.outcome.status == "returned" and rerun.answer.fit.passed
 
 
+def needs_threads(subject: Subject, trial: Trial) -> bool:
+    if trial.sample.threads == 1:
+        return False
+    rerun = subject.trials([replace(trial.sample, threads=1)], [trial.reference])[0]
+    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+
+
 def passes_unmasked(subject: Subject, trial: Trial) -> bool:
     arrays = trial.sample.call.arrays
     if "where" not in arrays:

@@ -159,9 +159,9 @@ def subject_for(target: Target, runner: Runner, reference_device: str = "cpu") -
 
     @cache
     def keeps_subnormals() -> bool:
-        factors = {"x": np.float32([FLOAT32.smallest_normal / 2]), "y": np.float32([0.5])}
+        factors = {"x": np.full(1, FLOAT32.smallest_normal / 2, np.float32), "y": np.full(1, 0.5, np.float32)}
         (product,) = runner.run(target, "multiply", {}, [factors])
-        return product.status == "returned" and bool(np.any(product.output))
+        return product.status == "returned" and bool(np.asarray(product.output).any())
 
     subject = Subject(
         target.name,
