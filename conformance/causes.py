@@ -142,6 +142,12 @@ DTYPE = Cause(
     "The 16-bit code path is wrong by more than 16-bit arithmetic explains, and the float32 one is right.",
     "Convert to float32 first.",
 )
+INTEGER_PATH = Cause(
+    "integer-arithmetic",
+    "wrong",
+    "The result is wrong for integers, as when an intermediate wraps, and right for the same values as floats.",
+    "Convert to float64 first.",
+)
 OWN_RANGE = Cause(
     "own-intermediate-range",
     "wrong",

@@ -43,11 +43,12 @@ def prepared(cases: Sequence[Case], device: str = "cpu") -> list[Batch]:
 
 def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
     harvest, batches, first = Harvest(), prepared(cases, subjects[0].reference_device), cases[0]
+    witnesses: dict[str, Sample] = {}
     for subject in subjects:
         row = Coverage(first.operator, subject.name, first.dtype, first.gradient, 0, 0, {}, {}, 0)
         peers = [other for other in subjects if other is not subject and not other.is_reference]
         try:
-            row, found = _examine_one(subject, peers, batches, row)
+            row, found = _examine_one(subject, peers, batches, row, witnesses)
         except MemoryError:
             row = replace(row, skipped={NO_REFERENCE_MEMORY: sum(len(samples) for samples, _ in batches)})
             found = []
@@ -58,8 +59,13 @@ def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
 
 
 def _examine_one(
-    subject: Subject, peers: Sequence[Subject], batches: Sequence[Batch], empty: Coverage
+    subject: Subject,
+    peers: Sequence[Subject],
+    batches: Sequence[Batch],
+    empty: Coverage,
+    witnesses: dict[str, Sample],
 ) -> tuple[Coverage, list[tuple[Finding, bytes]]]:
+    """`witnesses` holds, by cause, those that a subject which compiles has shrunk."""
     trials = [trial for batch in batches for trial in subject.trials(*batch)]
     ran = [trial for trial in trials if trial.outcome.status != "skipped"]
     # A library's own function and our composition are two implementations: neither speaks for the other.
@@ -81,12 +87,14 @@ def _examine_one(
         if each.cause:
             by_cause[each.cause.name].append(each)
     findings = []
-    for group in by_cause.values():
+    for cause, group in by_cause.items():
         # The library's own function is the one to show, wherever it has the fault too.
         native = [each for each in group if not each.trial.outcome.composed] or group
         # A switch can leave one case lossy and another wrong.
         gravest = [each for each in native if each.grade not in PASSING] or native
-        shown = shrunk(inquiries[gravest[0].trial.outcome.composed], gravest)
+        shown = shrunk(inquiries[gravest[0].trial.outcome.composed], gravest, witnesses.get(cause))
+        if subject.compiles and not shown.trial.order_proof:
+            witnesses[cause] = shown.trial.sample
         # What passes is not worth a compilation only to show another library's value beside it.
         asked = [peer for peer in peers if shown.grade not in PASSING or not peer.compiles]
         findings.append(

@@ -33,6 +33,7 @@ _INTEGER_WEIGHT = 0.7
 _COMPOSED_WEIGHT = 0.3
 _INCONCLUSIVE_WEIGHT = 0.8
 _READABLE = 256  # elements
+_ENOUGH = 12  # elements, below which a smaller witness is not worth a compilation
 _DECADES = 8  # a relative error of 1e-8 does next to no harm
 
 
@@ -72,8 +73,11 @@ def _place(assessment: Assessment) -> Place | None:
     return assessment.trial.answer.fit.worst(OUTSIDE)
 
 
-def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
-    """A small and harmful one, made smaller while it keeps its cause and most of its size."""
+def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment], earlier: Sample | None = None) -> Assessment:
+    """A small and harmful one, made smaller while it keeps its cause and most of its size.
+
+    `earlier` is the witness of the same cause in another mode, which spares a library its compilations.
+    """
     assessments = [each for each in assessments if not each.tentative] or assessments
     # Ten times the values to write down cost as much as a fifth of the harm.
     best = max(assessments, key=lambda each: harm(each) / _bulk(each.trial.sample) ** 0.1)
@@ -98,8 +102,9 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment]) -> Assessment:
         best = found
         return True
 
-    if not best.trial.order_proof:  # other values would not be order-proof
-        shrink(best.trial.sample, still_shows, _place(best))
+    if best.trial.order_proof or (earlier and still_shows(earlier)):  # other values would not be order-proof
+        return best
+    shrink(best.trial.sample, still_shows, _place(best), _ENOUGH if inquiry.subject.compiles else 0)
     return best
 
 

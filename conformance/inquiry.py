@@ -164,7 +164,15 @@ class Inquiry:
         for single in reruns.failing_elements(self.subject, trial):
             if (found := self.assess(single)).grade not in PASSING:
                 return found
-        return _graded(trial, *(reruns.isolate(self.subject, trial) or (causes.UNEXPLAINED,)))
+        return _graded(trial, *(reruns.isolate(self.subject, trial) or self._as_in_float32(trial)))
+
+    def _as_in_float32(self, trial: Trial) -> tuple[Cause, str]:
+        """16-bit noise hides a cause that the same values show in float32."""
+        wide = trial.in_float32
+        if wide and wide.outcome.status == "returned" and (found := self.assess(wide)).cause:
+            if found.grade not in PASSING and found.cause is not causes.UNEXPLAINED:
+                return found.cause, f"The same values fail in float32 too. There: {found.evidence}"
+        return causes.UNEXPLAINED, ""
 
     def _diagnosis(self, trial: Trial) -> Diagnosis:
         return Diagnosis(trial.answer, order_proof=trial.order_proof, preference=self._preference)

@@ -178,6 +178,11 @@ def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sa
             causes.OWN_RANGE,
             "on the same digits with moderate exponents",
         )
+    if arrays and all(array.dtype.kind in "iu" for array in arrays):
+        as_floats = {
+            name: mapped(lambda x: x.astype(np.float64), x) for name, x in sample.call.arrays.items()
+        }
+        yield subject, sample.with_arrays(as_floats), causes.INTEGER_PATH, "on the same values in float64"
     for other in subject.other_modes:
         yield other, sample, causes.MODE, f"as {other.name}"
 

@@ -99,22 +99,24 @@ def _value_changes(sample: Sample) -> Iterator[tuple[object, Change]]:
         yield (digits,), partial(_rebuilt, change=partial(_with_digits, digits))
 
 
-def shrink(sample: Sample, still_shows: Callable[[Sample], bool], place: Place | None = None) -> Sample:
-    """`place` is the element that shows most."""
+def shrink(
+    sample: Sample, still_shows: Callable[[Sample], bool], place: Place | None = None, enough: int = 0
+) -> Sample:
+    """`place` is the element that shows most. Inputs of `enough` elements in all keep their shapes."""
     if place and has_elements(sample):
         for narrowed in (alone, everywhere):
             if still_shows(candidate := narrowed(sample, place)):
                 return _with_plainer_values(candidate, still_shows)
-    return _with_plainer_values(_with_plainer_signature(sample, still_shows), still_shows)
+    return _with_plainer_values(_with_plainer_signature(sample, still_shows, enough), still_shows)
 
 
-def _with_plainer_signature(sample: Sample, still_shows: Callable[[Sample], bool]) -> Sample:
+def _with_plainer_signature(sample: Sample, still_shows: Callable[[Sample], bool], enough: int) -> Sample:
     tried: set[object] = set()
     for _ in range(_SIGNATURE_ATTEMPTS + sample.call.size.bit_length() // 2):
         key, change = next(
             (each for each in _signature_changes(sample) if each[0] not in tried), (None, None)
         )
-        if change is None:
+        if change is None or sum(array.size for array in sample.call.inputs) <= enough:
             break
         tried.add(key)
         if (candidate := change(sample)) and still_shows(candidate):
