@@ -145,7 +145,7 @@ DTYPE = Cause(
 INTEGER_PATH = Cause(
     "integer-arithmetic",
     "wrong",
-    "The result is wrong for integers, as when an intermediate wraps, and right for the same values as floats.",
+    "The result is wrong for integers, as when an intermediate wraps, and right for equal floats.",
     "Convert to float64 first.",
 )
 OWN_RANGE = Cause(

@@ -169,9 +169,9 @@ class Inquiry:
     def _as_in_float32(self, trial: Trial) -> tuple[Cause, str]:
         """16-bit noise hides a cause that the same values show in float32."""
         wide = trial.in_float32
-        if wide and wide.outcome.status == "returned" and (found := self.assess(wide)).cause:
-            if found.grade not in PASSING and found.cause is not causes.UNEXPLAINED:
-                return found.cause, f"The same values fail in float32 too. There: {found.evidence}"
+        found = self.assess(wide) if wide and wide.outcome.status == "returned" else None
+        if found and found.cause and found.grade not in PASSING and found.cause is not causes.UNEXPLAINED:
+            return found.cause, f"The same values fail in float32 too. There: {found.evidence}"
         return causes.UNEXPLAINED, ""
 
     def _diagnosis(self, trial: Trial) -> Diagnosis:

@@ -14,7 +14,7 @@ from conformance.catalogue.statistics import staple
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
 from conformance.graphs import reverse_pass
-from conformance.references.ball import Ball, budget, settled, where
+from conformance.references.ball import Ball, budget, constant, settled, where
 from conformance.references.formats import Array
 from conformance.references.operators import covariance
 from conformance.references.operators.lines import either
@@ -44,14 +44,13 @@ def _undefined_for_constants(arguments: Arguments, got: Array) -> Bounds | None:
 
 def _through_clip(
     definition: Definition, arguments: Arguments, cotangents: Sequence[Ball], wrt: tuple[str, ...]
-) -> tuple[Ball]:
+) -> Any:
     result = definition(**arguments)
     is_clipped = settled(1 - abs(result)) < BUDGET_FACTOR * budget(result)
-    (whole,), (clipped,) = (
-        reverse_pass(definition, arguments, [g], wrt)
-        for g in (cotangents[0], where(is_clipped, 0, cotangents[0]))
-    )
-    return (either(whole, settled(clipped)),)
+    if result.ndim:  # the diagonal has no gradient to drop
+        is_clipped = where(constant(np.eye(result.shape[0], dtype=np.uint8)), 0, is_clipped)
+    kept = where(settled(is_clipped), either(cotangents[0], 0), cotangents[0])
+    return reverse_pass(definition, arguments, [kept], wrt)
 
 
 _ONE_PASS = next(variant for variant in common.MOMENT_VARIANTS if variant.control)

@@ -11,7 +11,6 @@ from conformance.references.ball import (
     as_ball,
     doubt,
     held,
-    loosen,
     maximum,
     minimum,
     settled,
@@ -24,6 +23,7 @@ from conformance.references.ball import (
 from conformance.references.functions import exp, log, power
 from conformance.references.functions.bounds import SATURATION
 from conformance.references.operators.lines import INF, is_finite, unbounded, without_derivative
+from conformance.references.operators.storage import one_rounding_of
 
 
 def vector_norm(
@@ -89,7 +89,7 @@ def below_peak(x: Ball, peak: Ball, result: Ball) -> Ball:
 
 def below_result(x: Ball, peak: Ball, result: Ball) -> Ball:
     """The gradient as exp(x - result), which takes in the rounding of the result."""
-    return loosen(x - peak, abs(result))
+    return x - peak + one_rounding_of(result)
 
 
 def logsumexp(
