@@ -139,7 +139,8 @@ def _answer(
     try:
         graph = graph_of(call)
     except Refused:
-        return Answer(truth, as_array("output", output, device))
+        parts = [each for each in leaves(output) if hasattr(each, "ndim")] or [output]
+        return Answer(truth, [as_array("output", each, device) for each in parts])
     parts = [output]
     if isinstance(output, tuple | list) and (
         len(graph.outputs) > 1

@@ -17,14 +17,24 @@ from conformance.adapters.binding import literal
 from conformance.adapters.interop import gpu_index, to_cupy, to_numpy
 from conformance.declarations import Operator
 from conformance.errors import UsageError, unknown_name
-from conformance.references.formats import DTYPES, FORMATS, Array, DType
+from conformance.references.ball import Ball
+from conformance.references.formats import DTYPES, FORMATS, Array, DType, promote
 from conformance.references.gpu.arrays import DeviceArray
 from conformance.references.gpu.devices import device_named
 
 Nested = Any  # an array, or tuples and lists of them
 
-_MASKS = ("where", "mask")
+# What an array of this name must hold. Any other holds floats or integers.
+_CONTENTS = {
+    "where": ("bool",),
+    "mask": ("bool", "floats"),  # integers would be added to the scores, which is seldom what is meant
+    "running_mean": ("floats",),
+    "running_var": ("floats",),
+}
 _MAY_BE_INFINITE = ("fill", "ord", "p", "min_val", "max_val")
+_LENGTHS = ("bins", "size", "kernel_size", "padding")  # tracing builds tables of these lengths
+_LONGEST = 2**26
+_MOST_AXES = 24  # NumPy broadcasts up to 32, and definitions add some
 
 
 def leaves(nested: Nested) -> Iterator[Any]:
@@ -62,7 +72,9 @@ class Call:
         return tuple(
             name
             for name in self.operator.differentiable
-            if self.gradient and name in self.arrays and next(leaves(self.arrays[name])).dtype in FORMATS
+            if self.gradient
+            and name in self.arrays
+            and all(each.dtype in FORMATS for each in leaves(self.arrays[name]))
         )
 
     @cached_property
@@ -103,8 +115,8 @@ class Call:
 def dtype_named(given: Any) -> DType:
     """From a name, or from the dtype of NumPy, PyTorch or JAX."""
     name = str(given).removeprefix("torch.")
-    with suppress(TypeError):
-        name = np.dtype(given).name
+    with suppress(TypeError, ValueError):
+        name = name if given is None else np.dtype(given).name
     if name not in DTYPES:
         raise unknown_name("dtype", name, DTYPES)
     return DTYPES[name]
@@ -125,6 +137,8 @@ def as_array(name: str, value: Any, device: str = "cpu") -> Array:
     """What is on the GPU that will judge it stays there. All else is read on the host."""
     if isinstance(value, np.ma.MaskedArray):
         raise UsageError(f"{name} is a masked array. Fill or compress it first: the mask would be ignored.")
+    if value is None:
+        raise UsageError(f"{name} must be an array, not None.")
     card = None if device == "cpu" else device_named(device)
     try:
         if card and device == f"cuda:{gpu_index(value)}":
@@ -135,8 +149,10 @@ def as_array(name: str, value: Any, device: str = "cpu") -> Array:
                 if type(value) is np.ndarray or (card and isinstance(value, DeviceArray))
                 else to_numpy(value)
             )
-    except (TypeError, ValueError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise UsageError(f"{name} is not an array: {error}") from None
+    if array.ndim > _MOST_AXES:
+        raise UsageError(f"{name} has {array.ndim} axes, and the limit is {_MOST_AXES}. Merge some.")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
     if array.dtype not in FORMATS and array.dtype.kind not in "iub":
@@ -168,8 +184,8 @@ def parse_call(
     given, params = {}, {}
     for name, value in (*zip(operator.inputs, inputs, strict=True), *keywords.items()):
         if name in operator.scalars and type(value) in (int, float):
-            params[name] = value
-        elif name in operator.inputs or (name in operator.tensors and value is not None):
+            params[name] = _number(name, value)
+        elif Ball in operator.kinds[name] and (name in operator.inputs or value is not None):
             given[name] = value
         else:
             params[name] = _parameter(operator, name, value)
@@ -182,6 +198,8 @@ def parse_call(
         else as_array(name, value, device)
         for name, value in given.items()
     }
+    if operator.elementwise:
+        arrays |= _weak_numbers(given, arrays)
     if cotangent is not None:
         is_sequence = isinstance(cotangent, tuple | list) and len(cotangent) > 0
         if is_sequence and (params.get("returned") or all(hasattr(each, "ndim") for each in cotangent)):
@@ -191,13 +209,38 @@ def parse_call(
             cotangent = as_array("cotangent", cotangent, device)
     call = Call(operator, arrays, params, cotangent)
     for name, value in arrays.items():
-        if name not in _MASKS and any(each.dtype.kind == "b" for each in leaves(value)):
-            raise UsageError(f"{name} has dtype bool, which only a mask may have. Convert it to uint8.")
+        for each in leaves(value):
+            _check_contents(name, each.dtype)
     if call.gradient and not operator.differentiable:
         raise UsageError(f"{operator.name} has no gradient.")
     if call.gradient and not call.wrt:
         raise UsageError(f"{operator.name} has no gradient here, because its inputs are integers.")
     return call
+
+
+def _weak_numbers(given: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Array]:
+    """As in NumPy, a Python number that stands for an array takes the dtype of the floats beside it."""
+    numbers = [name for name, value in given.items() if type(value) in (int, float)]
+    others = [array.dtype for name, array in arrays.items() if name not in numbers]
+    if not (numbers and others and promote(*others) in FORMATS):
+        return {}
+    with np.errstate(over="ignore"):
+        return {name: arrays[name].astype(promote(*others)) for name in numbers}
+
+
+def _check_contents(name: str, dtype: DType) -> None:
+    held = "floats" if dtype in FORMATS else "bool" if dtype.kind == "b" else "integers"
+    if name in _CONTENTS and held not in _CONTENTS[name]:
+        raise UsageError(f"{name} must hold {' or '.join(_CONTENTS[name])}, but it has dtype {dtype}.")
+    if name not in _CONTENTS and held == "bool":
+        raise UsageError(f"{name} has dtype bool, which only a mask may have. Convert it to uint8.")
+
+
+def _number(name: str, value: float) -> float:
+    """No constant holds a longer integer exactly."""
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise UsageError(f"{name} is an integer of more than 64 bits. Pass a float instead.")
+    return value
 
 
 def _parameter(operator: Operator, name: str, value: Any) -> Any:
@@ -206,18 +249,37 @@ def _parameter(operator: Operator, name: str, value: Any) -> Any:
     if value is None and NoneType in kinds:
         return None
     if name == "dtype":
+        if value is None or dtype_named(value).kind == "b":
+            raise UsageError(f"dtype must be a float or an integer dtype, not {value}.")
         return dtype_named(value).name
     if name in operator.choices:
+        if not isinstance(value, str):
+            raise UsageError(f"{name} must be one of {', '.join(operator.choices[name])}, not {value!r}.")
         if value not in operator.choices[name]:
-            raise unknown_name(f"choice of {name}", str(value), operator.choices[name])
+            raise unknown_name(f"choice of {name}", value, operator.choices[name])
         return value
     value = value.tolist() if hasattr(value, "tolist") else value
-    several = isinstance(value, tuple | list | range) and tuple in kinds
-    whole = float not in kinds
-    for each in value if several else [value]:
-        if not isinstance(each, int if whole else int | float) or not (
-            abs(each) < math.inf or name in _MAY_BE_INFINITE
-        ):
-            wanted = "True or False" if kinds == {bool} else "an integer" if whole else "a finite number"
-            raise UsageError(f"{name} must be {wanted}, not {each!r}.")
-    return tuple(value) if several else value
+    if bool in kinds:
+        if not isinstance(value, int) or value not in (0, 1):
+            raise UsageError(f"{name} must be True or False, not {value!r}.")
+        return bool(value)
+    if tuple in kinds and isinstance(value, tuple | list | range):
+        return tuple(_checked(name, each, whole=float not in kinds) for each in value)
+    if tuple in kinds and ... not in kinds:
+        raise UsageError(f"{name} must be a pair of numbers, not {value!r}.")
+    return _checked(name, value, whole=float not in kinds)
+
+
+def _checked(name: str, value: Any, *, whole: bool) -> float:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if whole:
+        wanted, fits = "an integer", isinstance(value, int)
+    elif name in _MAY_BE_INFINITE:
+        wanted, fits = "a number", isinstance(value, int | float) and (value == value or name == "fill")
+    else:
+        wanted, fits = "a finite number", isinstance(value, int | float) and abs(value) < math.inf
+    if not fits or isinstance(value, bool):
+        raise UsageError(f"{name} must be {wanted}, not {value!r}.")
+    if name in _LENGTHS and value > _LONGEST:
+        raise UsageError(f"{name} must be at most {_LONGEST:,}, not {value:,}.")
+    return _number(name, value)

@@ -15,10 +15,14 @@ from conformance.errors import UsageError
 from conformance.references.ball import Ball, Guarded, Input, Refused
 from conformance.references.formats import FLOAT32, FORMATS, DType, Format
 from conformance.references.gradients import backward
+from conformance.references.operators.casts import storable
+from conformance.references.regions import work
 
 Variants = tuple[Variant, ...]
 
 _KEPT_GRAPHS = 1024
+_MOST_RESULTS = 2**31  # elements, unless the input has as many
+_MOST_STEPS = 2**42  # hours on a processor
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +87,21 @@ def _trace(call: Call, variants: Variants) -> Graph:
     if call.gradient:
         structure = differentiate(definition, arguments, list(unused), call.wrt)
         dtypes = [array.dtype for name in call.wrt for array in leaves(call.arrays[name])]
-    structure = mapped(_unguarded, structure)
+    else:
+        dtypes = results if isinstance(dtype, tuple) else results * len(list(leaves(structure)))
+    stores = iter(dtypes)
+    structure = mapped(lambda output: storable(_unguarded(output), next(stores)), structure)
     outputs = list(leaves(structure))
-    if not call.gradient:
-        dtypes = results if isinstance(dtype, tuple) else results * len(outputs)
+    for output in outputs:
+        _check_size(output, call)
     return Graph(inputs, structure, outputs, dtypes, working, guards)
+
+
+def _check_size(output: Ball, call: Call) -> None:
+    if output.size > max(_MOST_RESULTS, call.size):
+        raise ValueError(f"The result, of shape {output.shape}, has more than {_MOST_RESULTS:,} elements.")
+    if work(output) > _MOST_STEPS:
+        raise ValueError(f"The result takes more than {_MOST_STEPS:,} steps. Pass the input in pieces.")
 
 
 def _holds(dtype: DType, value: float) -> bool:
@@ -107,7 +121,7 @@ def graph_of(call: Call, variants: Variants = ()) -> Graph:
             graph = _trace(call, variants)
         except Refused as refusal:
             graph = refusal
-        except (OverflowError, ValueError) as error:
+        except (MemoryError, OverflowError, ValueError) as error:
             graph = UsageError(f"{call.operator.name}: {error}")
     _graphs[key] = graph
     if len(_graphs) > _KEPT_GRAPHS:

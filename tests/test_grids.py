@@ -80,9 +80,8 @@ def test_refusals(operator, inputs, params):
         reference(operator, *inputs, **params)
 
 
-def test_unsorted_input_proves_nothing():
-    assert not judge("searchsorted", VALUES, f32([4]), output=np.array([3])).conclusive
-    assert not judge("interp", f32([4]), VALUES, KNOTS, output=f32([99])).conclusive
+def test_a_repeated_knot_proves_nothing():
+    assert not judge("interp", f32([4]), f32([0, 4, 4]), KNOTS, output=f32([99])).conclusive
 
 
 def test_every_generated_pair_has_a_position_on_a_boundary():

@@ -51,7 +51,7 @@ def _exactly(operand: Operand) -> Ball:
     """With no allowance for reading a number. At a jump that would hide what its rounding does."""
     if isinstance(operand, Ball):
         return operand
-    return constant(operand if isinstance(operand, int) and 2**53 < abs(operand) < 2**63 else float(operand))
+    return constant(operand if isinstance(operand, int) and 2**53 < abs(operand) < 2**64 else float(operand))
 
 
 def _with_kinks(value: Ball, is_kink: Ball, *slopes: tuple[Operand, Operand]) -> Ball:

@@ -68,20 +68,21 @@ def saturated(x: Ball, dtype: DType) -> Ball:
     return minimum(maximum(x, low), high)
 
 
+def storable(x: Ball, dtype: DType) -> Ball:
+    """NaN for what overflows a format that has no infinity."""
+    if (stored := FORMATS.get(dtype)) is None or stored.has_infinity:
+        return x
+    # The largest value is even, so the tie above it still rounds down.
+    return where(abs(x) > constant(stored.largest + stored.gap(stored.largest) / 2), _NAN, x)
+
+
 def cast(
     x: Ball, *, dtype: str, _first: Callable[[Ball], Ball] = lambda x: x, _saturates: bool = False
 ) -> Ball:
     """The result's store does the rounding, or the wrapping."""
     source, target, x = exact_dtype(x), DTYPES[dtype], _first(x)
-    if target.kind == "b":
-        raise ValueError("dtype must be a float or an integer. For a mask, compare with zero.")
     x = saturated(x, target) if _saturates else x
-    if stored := FORMATS.get(target):
-        if stored.has_infinity:
-            return x
-        # The largest value is even, so the tie above it still rounds down.
-        return where(abs(x) > constant(stored.largest + stored.gap(stored.largest) / 2), _NAN, x)
-    if source not in FORMATS:
+    if target in FORMATS or source not in FORMATS:
         return x
     whole = trunc(x)
     return _unless(where(saturated(whole, target).equals(whole), 0, 1), whole)

@@ -18,6 +18,7 @@ from conformance.references.ball import (
     is_nan,
     maximum,
     minimum,
+    refuse_if,
     settled,
     to_integer,
     where,
@@ -26,7 +27,8 @@ from conformance.references.ball import (
 from conformance.references.formats import DTYPES, Array
 from conformance.references.operators.lines import INF, is_finite, unbounded
 
-_LONGEST = 2**31
+_LONGEST = 2**28  # tracing holds a few tables of this many float64s
+_MOST_PAIRS = 2**32
 
 
 def _is_integer(dtype: str | None) -> bool:
@@ -63,8 +65,10 @@ def linspace(
     _rounds_first: bool = False,
 ) -> Ball:
     first, last = as_ball(start), as_ball(stop)
-    if first.ndim or last.ndim or num > _LONGEST:
-        raise ValueError(f"start and stop must be numbers or 0-d arrays, and num at most {_LONGEST:,}.")
+    if first.ndim or last.ndim:
+        raise ValueError(f"start and stop must be numbers or 0-d arrays, not {first.shape} and {last.shape}.")
+    if num > _LONGEST:
+        raise ValueError(f"num must be at most {_LONGEST:,}, not {num:,}.")
     if num < 0:
         raise Refused("The number of points is negative.")
     steps, counts = max(num - endpoint, 1), np.arange(num, dtype=np.float64)
@@ -122,8 +126,6 @@ def arange(
     _elements: Callable[[float, float, int, str], Ball] = multiplied,
     _rounds_first: bool = False,
 ) -> Ball:
-    if any(isinstance(each, Ball) for each in (start, stop, step)):
-        raise ValueError("start, stop and step must be Python numbers, since they decide the length.")
     if step == 0 or not all(map(math.isfinite, (start, stop, step))):
         raise Refused("The step is zero, or an argument is not finite.")
     if (length := (stop - start) / step) > _LONGEST:
@@ -203,7 +205,7 @@ def searchsorted(x: Ball, y: Ball, *, side: str = "left", _orders_nan: bool = Tr
     in_doubt = maximum(*(doubt(is_passed(_clipped_at(x, each))) for each in (settled(count - 1), count)))
     count = where(in_doubt, constant(-float(x.size)), count)
     lower, upper = _neighbours(x)
-    return unbounded(count, _precedes(upper, lower).sum())  # unsorted input has no right answer
+    return refuse_if(_precedes(upper, lower), "x is not sorted, with NaN last.", count)
 
 
 def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _least_width: float = 0) -> Ball:
@@ -216,8 +218,10 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
     low = settled(maximum(high - 1, 0))
     xa, xb, fa, fb = (_at(each, index) for each in (xp, fp) for index in (low, high))
     held = settled(minimum(maximum(x, xa), xb))
-    width = xb - xa if xp.size > 1 else constant(1.0)
-    gone = held - xa
+    # A stretch has no width only at an end, where a knot is repeated or alone.
+    is_point = settled(xa.equals(xb))
+    width = where(is_point, 1, xb - xa)
+    gone = where(is_point, where(is_nan(x), x, where(x < xa, 0, 1)), held - xa)
     is_inside = where(maximum(x < xa, x > xb), 0, 1)
     if _least_width:
         is_apart = settled(width > constant(_least_width))
@@ -227,6 +231,11 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
     is_invalid = where(lower < upper, 0, 1).sum() + _specials(xp)
 
     def back(cotangent: Ball) -> list[Ball]:
+        if x.size * xp.size > _MOST_PAIRS:
+            raise ValueError(
+                f"The gradient pairs each of {x.size:,} points with each of {xp.size:,} knots, and the limit "
+                f"is {_MOST_PAIRS:,} pairs. Pass x in pieces."
+            )
         is_open = is_invalid + budget(is_invalid)  # flushing can make knots equal
         is_open += _specials(x) + _specials(fp) if _spreads_specials else 0
         # Differentiating (1 - t) fa + t fb multiplies before it subtracts, and may cancel.
@@ -246,4 +255,7 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
         ]
 
     value = unbounded(exact + _line(fa, fb, gone, width, spreads_specials=_spreads_specials), is_invalid)
-    return with_gradient(value, [x, fp], back)
+    is_unsorted = (upper < lower).sum() + is_nan(xp).sum()
+    return refuse_if(
+        is_unsorted, "xp is not sorted, or holds NaN.", with_gradient(value, [x, fp], back)
+    )

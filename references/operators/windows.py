@@ -126,7 +126,7 @@ def crop(
     snap: Snap = _snap or (ties_away if rounding == "round" else math.trunc)
     windows = {}
     for each, values in _per_axis(x, axis, shape=shape, position=position).items():
-        if not 0 <= values["position"] <= 1 or values["shape"] < 0:
+        if not 0 <= values.get("position", math.nan) <= 1 or values["shape"] < 0:
             raise ValueError(f"A crop needs a position from 0 to 1 and a size of at least 0, not {values}.")
         size = int(values["shape"]) or x.shape[each]
         begin = snap(_float32(values["position"]) * (x.shape[each] - size))
