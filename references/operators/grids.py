@@ -256,6 +256,4 @@ def interp(x: Ball, xp: Ball, fp: Ball, *, _spreads_specials: bool = False, _lea
 
     value = unbounded(exact + _line(fa, fb, gone, width, spreads_specials=_spreads_specials), is_invalid)
     is_unsorted = (upper < lower).sum() + is_nan(xp).sum()
-    return refuse_if(
-        is_unsorted, "xp is not sorted, or holds NaN.", with_gradient(value, [x, fp], back)
-    )
+    return refuse_if(is_unsorted, "xp is not sorted, or holds NaN.", with_gradient(value, [x, fp], back))
