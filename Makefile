@@ -18,6 +18,7 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/judging.py
+	$(BIN)/python benchmarks/catalogue.py
 	CONFORMANCE_THREADS=1 $(BIN)/python benchmarks/rounding.py
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/starting.py

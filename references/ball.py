@@ -56,6 +56,8 @@ class Ball:
         return self if _is_number(other, 1) else apply(primitives.MULTIPLY, self, other)
 
     def __truediv__(self, other: Operand) -> Ball:
+        if _is_number(other, 2):  # the same result and budget, and quicker
+            return self * constant(0.5)
         return self if _is_number(other, 1) else apply(primitives.DIVIDE, self, other)
 
     def __rtruediv__(self, other: float) -> Ball:

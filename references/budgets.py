@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from conformance.references.arithmetic import Settings
 from conformance.references.primitives import (
     ADD,
     BUDGET,
+    CLOSE_PRODUCTS,
+    CLOSE_SQUARES,
     DOUBT,
     LOOSEN,
     LOOSEN_TO,
@@ -97,6 +99,8 @@ def _underflow(settings: Settings, size: Scalar, width: Scalar, steps: Scalar = 
 
 
 def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_if_exact: bool) -> Cell:
+    if primitive in CLOSINGS:
+        return CLOSINGS[primitive](context, *cells)
     tier, settings, limited = context
     local = primitive.formula(tier, *(cell.value for cell in cells))
     if not tier.careful:
@@ -154,12 +158,19 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
     return Cell(local.value, radius, error, risk)
 
 
-def as_term(tier: Tier, fold: Primitive, cell: Cell) -> Cell:
+def _tracks_factors(context: Context, fold: Primitive) -> bool:
+    return fold is MULTIPLY and context.limited
+
+
+def as_term(context: Context, fold: Primitive, cell: Cell) -> Cell:
     """A fold of this one term."""
+    tier = context.tier
     size = abs(tier.head(cell.value))
-    if fold is MULTIPLY:
+    if _tracks_factors(context, fold):
         size = where((size < INF) & (size > 0), size, 1.0)
         return cell._replace(mass=larger(size, 1.0), count=smaller(size, 1.0))
+    if fold is not ADD:
+        return cell._replace(count=1.0)
     return cell._replace(mass=where(size < INF, size, 0.0) if tier.careful else size, count=1.0)
 
 
@@ -169,8 +180,9 @@ def merge(context: Context, fold: Primitive, a: Cell, b: Cell) -> Cell:
     if fold is ADD:
         return _merge_sums(tier, a, b)
     both = step(context._replace(limited=False), fold, (a, b), free_if_exact=False)
-    count = larger(a.count * b.count, _LEAST_COUNT) if fold is MULTIPLY else 1.0
-    both = both._replace(risk=larger(a.risk, b.risk), mass=a.mass * b.mass * (fold is MULTIPLY), count=count)
+    both = both._replace(risk=larger(a.risk, b.risk), count=1.0)
+    if _tracks_factors(context, fold):
+        both = both._replace(mass=a.mass * b.mass, count=larger(a.count * b.count, _LEAST_COUNT))
     return _selected(tier, a.count == 0, b, _selected(tier, b.count == 0, a, both))
 
 
@@ -192,17 +204,27 @@ def _merge_sums(tier: Tier, a: Cell, b: Cell) -> Cell:
 def close(context: Context, fold: Primitive, total: Cell) -> Cell:
     if fold is ADD:
         return _close_sum(context, total)
-    return _close_product(context, total) if fold is MULTIPLY and context.limited else Cell(*total[:4])
+    return _close_product(context, total) if _tracks_factors(context, fold) else Cell(*total[:4])
 
 
-def close_products(context: Context, total: Cell, terms: Cell) -> Cell:
-    """Charge a sum of products that float64 BLAS formed, whose widths are so far only its factors'.
-
-    The value of `terms` is their number, and its radius what underflow may take from them.
-    """
-    radius = total.radius + total.mass * (terms.value * 2.0**-53) + terms.radius
+def _close_products(context: Context, total: Cell, count: Cell, underflow: Cell) -> Cell:
+    """Charge a sum of products that float64 BLAS formed, whose widths are so far only its factors'."""
+    radius = total.radius + total.mass * (count.value * 2.0**-53) + underflow.value
     error = total.error + context.settings.unit * (total.mass + total.error)
-    return _close_sum(context, total._replace(radius=radius, error=error, count=terms.value))
+    return _close_sum(context, total._replace(radius=radius, error=error, count=count.value))
+
+
+def _close_squares(context: Context, total: Cell, count: Cell) -> Cell:
+    """Charge a sum of squared differences of exact numbers. Each term errs by (1 + u)³ - 1 of itself."""
+    mass, unit = abs(total.value), context.settings.unit
+    error = mass * (unit * (3 + unit * (3 + unit)))
+    return _close_sum(context, total._replace(value=mass, error=error, mass=mass, count=count.value))
+
+
+CLOSINGS: dict[Primitive, Callable[..., Cell]] = {
+    CLOSE_PRODUCTS: _close_products,
+    CLOSE_SQUARES: _close_squares,
+}
 
 
 def _close_product(context: Context, total: Cell) -> Cell:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball, Constant, Reshape, Shape, Sum, View
+from conformance.references.ball import Ball, Constant, Reshape, Shape, View
+from conformance.references.blas import Products, rewrites
 from conformance.references.cpu.products import Product
 from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
@@ -107,7 +108,9 @@ class CompiledEvaluation:
 
     def _planner(self, root: Ball) -> Planner:
         # A GPU compiles each pass whole. With one step to a pass, small graphs share a few kernels.
-        return planner(root, self.arithmetic.limited, inlines=self.device.is_host or self.kernels.fuses)
+        inlines = self.device.is_host or self.kernels.fuses
+        blas = rewrites(self.kernels.tier) if self.device.is_host else ()
+        return planner(root, self.arithmetic.limited, inlines=inlines, blas=blas)
 
     def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
         plan = self._planner(root)
@@ -164,17 +167,11 @@ class CompiledEvaluation:
                 reshaped = np.empty(shape)
                 self.do(partial(np.copyto, reshaped.reshape(array.shape), array))
             return _buffer(device, reshaped, planes)
-        targets = ((_FLOAT64, planes),)
-        if device.is_host and "tail" not in planes and isinstance(node, Sum) and plan.factors(node):
-            product = Product(node, *(self._factor(plan, each) for each in plan.factors(node)))
+        if isinstance(node, Products):
+            product = Product(node, *(self._factor(plan, each) for each in node.operands))
             self.do(product.run)
-            sources = [
-                _buffer(device, product.totals, product.planes),
-                _buffer(device, product.terms, ("head", "radius")),
-            ]
-            return self._run(
-                plan.reading(node), sources, self.kernels.close_products, targets, self.settings
-            )[0]
+            return _buffer(device, product.totals, product.planes)
+        targets = ((_FLOAT64, planes),)
         stage = plan.storing(node)
         sources = self._sources(plan, stage)
         if self.kernels.fuses and device.is_host:

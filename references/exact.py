@@ -243,7 +243,7 @@ class ExactEvaluation:
         raise TypeError(f"{type(node).__name__} can only be an output.")
 
     def _sum(self, node: Sum | Scan, operand: _Cells) -> _Cells:
-        terms = [budgets.as_term(self.tier, node.primitive, cell) for cell in operand.distinct]
+        terms = [budgets.as_term(self.context, node.primitive, cell) for cell in operand.distinct]
         nothing = Cell(wide(0.0), arf(0), arf(0), mass=arf(0))
 
         def merge(a: Cell, b: Cell) -> Cell:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from conformance.references import budgets, rounding
 from conformance.references.arithmetic import Settings
 from conformance.references.budgets import Cell, Context
 from conformance.references.formats import DType
-from conformance.references.primitives import Primitive
+from conformance.references.primitives import CLOSE_PRODUCTS, Primitive
 from conformance.references.scalar import Scalar, Term, assignments, spelling
 from conformance.references.tiers import Tier
 
@@ -62,7 +62,7 @@ class Kernels:
             cell, total, merge = self.planes, self.total_planes, partial(budgets.merge, self.context, fold)
 
             def add_term(total: Cell, term: Cell) -> Cell:
-                return merge(total, budgets.as_term(self.tier, fold, term))
+                return merge(total, budgets.as_term(self.context, fold, term))
 
             self._foldings[fold] = Folding(
                 self._kernel("add_term", (total, cell), total, add_term, accumulates=True),
@@ -71,19 +71,12 @@ class Kernels:
             )
         return self._foldings[fold]
 
-    @cached_property
-    def close_products(self) -> Kernel:
-        """For the totals of a matrix product, and the number of their terms."""
-        reads = (self.total_planes, ("head", "radius"))
-        return self._kernel(
-            "close_products", reads, self.planes, partial(budgets.close_products, self.context)
-        )
-
     def step(self, primitive: Primitive, free_if_exact: bool) -> Kernel:
         if (primitive, free_if_exact) not in self._made:
+            first = self.total_planes if primitive is CLOSE_PRODUCTS else self.planes
             self._made[primitive, free_if_exact] = self._kernel(
                 primitive.name,
-                (self.planes,) * primitive.arity,
+                (first, *[self.planes] * (primitive.arity - 1)),
                 self.planes,
                 lambda *cells: budgets.step(self.context, primitive, cells, free_if_exact=free_if_exact),
             )

@@ -170,10 +170,11 @@ def _select(tier: Tier, condition: Number, a: Number, b: Number) -> Local:
     return Local(tier.select(holds, a, b), spread)
 
 
-def _maximum(tier: Tier, a: Number, b: Number) -> Local:
+def _maximum(tier: Tier, a: Number, b: Number, *, skips_nan: bool = False) -> Local:
     difference = _difference(tier, a, b)
     left, right = _comparable(tier, a, b, difference)
-    second = (left < right) | is_nan(tier.head(b)) | ((left == right) & tier.is_negative(a))
+    nan_decides = is_nan(tier.head(a if skips_nan else b))
+    second = (left < right) | nan_decides | ((left == right) & tier.is_negative(a))
 
     def spread(da: Scalar, db: Scalar) -> Scalar:
         return where(_crosses(abs(difference), da + db), larger(da, db), where(second, db, da))
@@ -235,6 +236,9 @@ HELD = Primitive("held", _identity, 1, needs_signs=False)  # a constant as far a
 SETTLED = Primitive("settled", _settled, 1)
 DOUBT = Primitive("doubt", _nothing, 1)
 BUDGET = Primitive("budget", _nothing, 1)
+# These two charge a sum that BLAS formed. `budgets.CLOSINGS` has their rules.
+CLOSE_PRODUCTS = Primitive("close_products", _settled, 3)
+CLOSE_SQUARES = Primitive("close_squares", _settled, 2)
 NEGATIVE = Primitive("negative", _negative, 1)
 ABSOLUTE = Primitive("absolute", _absolute, 1)
 LESS = Primitive("less", partial(_comparison, lt), 2)
@@ -242,6 +246,7 @@ EQUAL = Primitive("equal", partial(_comparison, eq), 2)
 IS_NAN = Primitive("is_nan", _is_nan, 1)
 SELECT = Primitive("select", _select, 3)
 MAXIMUM = Primitive("maximum", _maximum, 2)
+LARGER_NUMBER = Primitive("larger_number", partial(_maximum, skips_nan=True), 2)  # NaN only if both are
 LOOSEN = Primitive("loosen", _loosen, 2)
 LOOSEN_TO = Primitive("loosen_to", _loosen, 2)
 TO_INTEGER = {

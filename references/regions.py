@@ -42,6 +42,14 @@ def exact_dtype(node: Ball) -> DType | None:
     return None
 
 
+def is_rounded_on_load(node: Ball, limited: bool) -> bool:
+    """Whether an implementation may change a plain array just by reading it into its working format."""
+    dtype = exact_dtype(node)
+    if dtype is None or isinstance(node, Constant):
+        return False
+    return limited or (dtype.kind in "iu" and dtype.itemsize > 2)
+
+
 def work(root: Ball) -> int:
     """The number of scalar steps that the graph takes."""
     if "work" not in root.memo:

@@ -14,8 +14,10 @@ import numpy as np
 
 from conformance.references import primitives
 from conformance.references.ball import Apply, Ball, Constant, Reshape, Scan, Shape, Sum, Take, View, walk
+from conformance.references.blas import LEAST_TERMS, Products, Rewrite, rewrites
 from conformance.references.primitives import Primitive
-from conformance.references.regions import exact_dtype
+from conformance.references.regions import exact_dtype, is_rounded_on_load, work
+from conformance.references.tiers import HASTY_TIER
 
 # For each axis of a node, the axis of the pass that it follows; None where it stays at zero.
 Placement = tuple[int | None, ...]
@@ -24,8 +26,7 @@ Window = tuple[slice, ...]
 
 # Up to this size a pass costs less to run than to start, so broadcast steps are simply repeated.
 SMALL_PASS = 2048
-_LARGE_PRODUCT = 2**14  # terms; and BLAS gains only if it can use each element several times
-_REUSE = 4
+_FIRST_REWRITES = rewrites(HASTY_TIER)
 
 
 class Load(NamedTuple):
@@ -83,19 +84,12 @@ def is_free_if_exact(node: Apply, before_jumps: set[Ball]) -> bool:
     return node.primitive is primitives.STORED or (node.primitive.correctly_rounded and node in before_jumps)
 
 
-def is_rounded_on_load(node: Ball, limited: bool) -> bool:
-    """Whether an implementation may change a plain array just by reading it into its working format."""
-    dtype = exact_dtype(node)
-    if dtype is None or isinstance(node, Constant):
-        return False
-    return limited or (dtype.kind in "iu" and dtype.itemsize > 2)
-
-
 class Planner:
     """The stages of one result, made on demand."""
 
-    def __init__(self, root: Ball, limited: bool, inlines: bool) -> None:
-        self.root, self.limited, self.inlines = root, limited, inlines
+    def __init__(self, root: Ball, limited: bool, inlines: bool, blas: tuple[Rewrite, ...]) -> None:
+        self.root, self.limited, self.inlines, self.blas = root, limited, inlines, blas
+        self._rewritten: dict[Ball, Ball] = {}
         self.before_jumps = exact_steps(root)
         self._stages: dict[tuple[Ball, bool], Stage] = {}
 
@@ -107,21 +101,16 @@ class Planner:
         """An elementwise pass that ends on a node, for a verdict to follow."""
         return self._stage(node, stores=False)
 
-    def factors(self, node: Ball) -> tuple[Ball, ...]:
-        """The two matrices, if the node is a product that is large enough for BLAS."""
-        if self.limited or not isinstance(node, Sum) or node.primitive is not primitives.ADD:
-            return ()
-        (terms,) = node.operands
-        suits = (
-            isinstance(terms, Apply)
-            and terms.primitive is primitives.MULTIPLY
-            and terms.size >= _LARGE_PRODUCT
-            and terms not in self.before_jumps
-            and all(each.size * _REUSE <= terms.size for each in terms.operands)
-            and all(each.shape[axis] > 1 for each in terms.operands for axis in node.along)
-            and not any(is_rounded_on_load(each, False) for each in terms.operands)
-        )
-        return terms.operands if suits else ()
+    def rewritten(self, node: Ball) -> Ball:
+        """The node, or one that has the same result by way of BLAS."""
+        if not self.blas or not isinstance(node, Sum):
+            return node
+        if node not in self._rewritten:
+            (terms,) = node.operands
+            may_be_free = not self.before_jumps.isdisjoint((terms, *terms.operands))
+            found = () if may_be_free else (rewrite(node) for rewrite in self.blas)
+            self._rewritten[node] = next((each for each in found if each is not None), node)
+        return self._rewritten[node]
 
     @cached_property
     def stored_elements(self) -> int:
@@ -134,23 +123,25 @@ class Planner:
                 (node,) = node.operands
             if node not in stored and exact_dtype(node) is None:
                 stored.add(node)
-                pending += (
-                    node.operands
-                    if isinstance(node, Reshape)
-                    else self.factors(node) or self.storing(node).sources
-                )
+                is_whole = isinstance(node, Reshape | Products)
+                pending += node.operands if is_whole else self.storing(node).sources
         return sum(node.size for node in stored)
 
     def _stage(self, node: Ball, *, stores: bool) -> Stage:
         if (node, stores) not in self._stages:
-            self._stages[node, stores] = _Builder(self, node, stores).stage
+            self._stages[node, stores] = _Builder(self, self.rewritten(node), stores).stage
         return self._stages[node, stores]
 
 
-def planner(root: Ball, limited: bool, *, inlines: bool = True) -> Planner:
-    if (Planner, limited, inlines) not in root.memo:
-        root.memo[Planner, limited, inlines] = Planner(root, limited, inlines)
-    plan: Planner = root.memo[Planner, limited, inlines]
+def planner(
+    root: Ball, limited: bool, *, inlines: bool = True, blas: tuple[Rewrite, ...] = _FIRST_REWRITES
+) -> Planner:
+    if limited or work(root) < LEAST_TERMS:
+        blas = ()  # so that all tiers share one plan
+    key = Planner, limited, inlines, blas
+    if key not in root.memo:
+        root.memo[key] = Planner(root, limited, inlines, blas)
+    plan: Planner = root.memo[key]
     return plan
 
 
@@ -205,6 +196,7 @@ class _Builder:
         return self.numbers[key]
 
     def place(self, node: Ball, placement: Placement) -> int:
+        node = self.planner.rewritten(node)
         placement = tuple(
             None if extent == 1 else axis for axis, extent in zip(placement, node.shape, strict=True)
         )

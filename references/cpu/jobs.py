@@ -19,7 +19,7 @@ from conformance.references.formats import Array
 from conformance.references.fusion import Deferred, Held, Names, fuse, total_planes
 from conformance.references.kernels import Folding, Kernel, Kernels, planes_read
 from conformance.references.primitives import ADD
-from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage
+from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage, Step
 
 Value = Held | Deferred
 
@@ -232,6 +232,7 @@ class _Encoder:
         uses = [_operands(step) for step in steps]
         last_use = {operand: position for position, operands in enumerate(uses) for operand in operands}
         picked = {index for step in steps if isinstance(step, Load) for _, index in step.picks}
+        shared = _shared_with_indices(steps, last_use) if self.fuses and picked else set()
         values: list[Value] = []
         buffers = iter(enumerate(layouts, start=1))
         for position, step in enumerate(steps):
@@ -245,7 +246,8 @@ class _Encoder:
                         self.load(*next(buffers), placement, indices, is_index=is_index, may_point=may_point)
                     )
                 case Compute(primitive, free_if_exact):
-                    values.append(self.compute(self.kernels.step(primitive, free_if_exact), *operands))
+                    value = self.compute(self.kernels.step(primitive, free_if_exact), *operands)
+                    values.append(self.held(value) if position in shared else value)
                 case Accumulate(_, fold):
                     folding = self.kernels.folding(fold)
                     values.append(
@@ -269,16 +271,28 @@ class _Encoder:
         width = math.prod(columns)
         rows = _box([shape[axis] for axis in self.along], code.LANES // width)
         if stage.sums:
-            is_quick = stage.fold is ADD and "tail" not in self.kernels.planes
-            most = vector_lanes() if is_quick else _WIDTH
+            most = vector_lanes() if stage.fold is ADD else _WIDTH // 2
+            most = _WIDTH if "tail" in self.kernels.planes else most
             width *= max(min(most // width, math.prod(rows) // 8), 1)
         return rows + columns, width
 
 
-def _operands(step: Load | Compute | Accumulate) -> tuple[int, ...]:
+def _operands(step: Step) -> tuple[int, ...]:
     if isinstance(step, Load):
         return tuple(index for _, index in step.picks)
     return step.operands if isinstance(step, Compute) else (step.operand,)
+
+
+def _shared_with_indices(steps: Sequence[Step], last_use: dict[int, int]) -> set[int]:
+    """Steps that go into an index and are needed after it. Fused, each later index would repeat them."""
+    below: list[set[int]] = []
+    shared: set[int] = set()
+    for position, step in enumerate(steps):
+        needed = set().union(*(below[each] for each in _operands(step)))
+        if isinstance(step, Load):
+            shared |= {each for each in needed if last_use[each] > position}
+        below.append(set() if isinstance(step, Load) else needed | {position})
+    return shared
 
 
 def encode(work: Pass) -> Job:

@@ -6,55 +6,73 @@ import math
 
 import numpy as np
 
-from conformance.references.ball import Sum
-from conformance.references.formats import FLOAT32, FORMATS, Array
-from conformance.references.tiers import TINY
+from conformance.references.blas import Products
+from conformance.references.formats import Array
 
 Factor = dict[str, Array]  # its planes; those left out are zero
 
 _CHUNK = 2**21  # elements of a factor that are widened at a time
+_LEAST_STEP = 128
+_WORTH_NARROWING, _LEAST_NARROWED = 2**19, 32  # terms in all, and in each sum
 # A float32 sum of this many sizes errs by 2**-12 at most, which the margin on every bound covers.
-_FLOAT32_TERMS = range(128, 2**12 + 1)
-_FLOAT32_MASS = 2.0**-90  # from here up, what underflow takes does not count
+_MOST_STEP = 2**12
+_FLOAT32_SIZE = 2.0**50  # up to here nothing overflows
+_FLOAT32_MASS = 2.0**-70  # of the largest size: from here up, what underflow takes does not count
 
 
-def _is_narrow(factor: Factor) -> bool:
-    """So that every product is exact in float64."""
-    own = FORMATS.get(factor["head"].dtype)
-    return own is not None and own.precision <= FLOAT32.precision
+def _sizes(factor: Factor, dtype: type) -> Factor:
+    sizes = {"head": np.abs(factor["head"], dtype=dtype)}
+    return sizes | ({"error": factor["error"].astype(dtype, copy=False)} if "error" in factor else {})
+
+
+def _transposed(factor: Factor) -> Factor:
+    return {plane: x.mT for plane, x in factor.items()}
+
+
+def _mirror_each_other(a: Factor, b: Factor) -> bool:
+    def places(factor: Factor) -> dict[str, object]:
+        return {plane: (x.ctypes.data, x.dtype, x.shape, x.squeeze().strides) for plane, x in factor.items()}
+
+    return places(a) == places(_transposed(b))
 
 
 class Product:
-    """`run` fills `totals` from the factors as they then stand. `Kernels.close_products` finishes them."""
+    """`run` fills `totals` from the factors as they then stand. CLOSE_PRODUCTS finishes them."""
 
-    def __init__(self, node: Sum, a: Factor, b: Factor) -> None:
+    def __init__(self, node: Products, a: Factor, b: Factor) -> None:
         kept, along = [axis for axis in range(node.ndim) if axis not in node.along], list(node.along)
         rows = [axis for axis in kept if b["head"].shape[axis] == 1]
         columns = [axis for axis in kept if a["head"].shape[axis] == 1 and axis not in rows]
         batch = [axis for axis in kept if axis not in rows + columns]
         self.a = {plane: x.transpose(*batch, *rows, *along, *columns) for plane, x in a.items()}
         self.b = {plane: x.transpose(*batch, *along, *columns, *rows) for plane, x in b.items()}
-        shape = node.operands[0].shape
+        shape = np.broadcast_shapes(*(each.shape for each in node.operands))
         many, m, count, n = (
             math.prod(shape[axis] for axis in axes) for axes in (batch, rows, along, columns)
         )
         self.shapes = (many, m, count), (many, count, n)
-        self.step = min(max(_CHUNK // (many * max(m, n)), _FLOAT32_TERMS.start), count)
-        self.is_narrow = _is_narrow(a) and _is_narrow(b)
+        self.step = min(max(_CHUNK // (many * max(m, n)), _LEAST_STEP), _MOST_STEP, count)
+        self.is_large = self.step * m * n * many >= _WORTH_NARROWING and self.step >= _LEAST_NARROWED
+        # NumPy does half the work for a matrix times its own transpose.
+        self.is_symmetric = m == n and _mirror_each_other(*self._matrices())
 
         self.planes = ("head", "mass", *(plane for plane in ("radius", "error") if plane in a | b))
         self.stack = np.empty((len(self.planes), many, m, n))
         order = [*batch, *rows, *columns, *along]
         totals = self.stack.reshape(len(self.planes), *(node.shape[axis] for axis in order))
         self.totals = totals.transpose(0, *(1 + order.index(axis) for axis in range(node.ndim)))
-        # The number of terms, and what underflow may take from them.
-        terms = np.array([count, 0.0 if self.is_narrow else count * TINY]).reshape(2, *[1] * node.ndim)
-        self.terms = np.broadcast_to(terms, (2, *node.shape))
+
+    def _matrices(self) -> tuple[Factor, Factor]:
+        return (
+            {plane: x.reshape(self.shapes[0]) for plane, x in self.a.items()},
+            {plane: x.reshape(self.shapes[1]) for plane, x in self.b.items()},
+        )
 
     @np.errstate(all="ignore")  # whatever is not finite makes the radius unknown, and goes to the next tier
     def run(self) -> None:
-        a = {plane: x.reshape(self.shapes[0]) for plane, x in self.a.items()}
-        b = {plane: x.reshape(self.shapes[1]) for plane, x in self.b.items()}
+        a, b = self._matrices()
+        if self.step == self.shapes[0][2]:
+            return self._multiply(a, b, self.stack)
         for start in range(0, self.shapes[0][2], self.step):
             chunk = slice(start, start + self.step)
             part = np.empty_like(self.stack) if start else self.stack
@@ -65,23 +83,41 @@ class Product:
                 self.stack += part
 
     def _multiply(self, a: Factor, b: Factor, out: Array) -> None:
-        np.matmul(a["head"].astype(np.float64, copy=False), b["head"].astype(np.float64, copy=False), out[0])
-        if self.is_narrow and self.step in _FLOAT32_TERMS:
-            mass = np.abs(a["head"], dtype=np.float32) @ np.abs(b["head"], dtype=np.float32)
-            if mass.min() > _FLOAT32_MASS and mass.max() < np.inf:
-                out[1] = mass
-                return
-        x, y = np.abs(a["head"], dtype=np.float64), np.abs(b["head"], dtype=np.float64)
-        np.matmul(x, y, out[1])
-        totals = dict(zip(self.planes, out, strict=True))
-        if "radius" in totals:  # so far below any budget that a rough bound serves
-            totals["radius"][...] = 0.0
+        wide = a["head"].astype(np.float64, copy=False)
+        np.matmul(wide, wide.mT if self.is_symmetric else b["head"].astype(np.float64, copy=False), out[0])
+        if not (self.is_large and self._bound(a, b, out, np.float32)):
+            self._bound(a, b, out, np.float64)
+
+    def _bound(self, a: Factor, b: Factor, out: Array, dtype: type) -> bool:
+        """Fill the planes after the head. False if the dtype has too little range for them."""
+        x = _sizes(a, dtype)
+        y = _transposed(x) if self.is_symmetric else _sizes(b, dtype)
+        if dtype is np.float64:
+            np.matmul(x["head"], y["head"], out[1])
+        else:
+            largest = np.max([1, *(each.max() for each in (*x.values(), *y.values()))])
+            out[1] = mass = x["head"] @ y["head"]
+            if not (largest < _FLOAT32_SIZE and mass.min() > _FLOAT32_MASS * largest):
+                return False
+        if "radius" in self.planes:  # so far below any budget that a rough bound serves
+            lost = self.step * float(np.finfo(dtype).tiny) * (dtype is np.float32)
+            out[2] = 0.0
             if "radius" in a:
-                sums = (y + b["radius"] if "radius" in b else y).sum(1, keepdims=True)
-                totals["radius"] += a["radius"].max(2, keepdims=True) * sums
+                sums = y["head"].sum(1, np.float64, keepdims=True) + lost
+                sums += b["radius"].sum(1, keepdims=True) if "radius" in b else 0.0
+                out[2] += a["radius"].max(2, keepdims=True) * sums
             if "radius" in b:
-                totals["radius"] += x.sum(2, keepdims=True) * b["radius"].max(1, keepdims=True)
-        if "error" in totals:  # the difference loses 2**-53 of the mass, and a step is charged 2**-24 of it
-            x += a.get("error", 0.0)
-            y += b.get("error", 0.0)
-            np.maximum(x @ y - totals["mass"], 0.0, out=totals["error"])
+                sums = x["head"].sum(2, np.float64, keepdims=True) + lost
+                out[2] += sums * b["radius"].max(1, keepdims=True)
+        if "error" in self.planes:
+            out[-1] = self._inherited(x, y)
+        return True
+
+    def _inherited(self, x: Factor, y: Factor) -> Array:
+        """(x + e)(y + f) - x y."""
+        if "error" not in x or "error" not in y:
+            return x.get("error", x["head"]) @ y.get("error", y["head"])
+        if self.is_symmetric:
+            half = x["error"] @ (y["head"] + y["error"] / 2)
+            return half + half.mT
+        return x["error"] @ (y["head"] + y["error"]) + x["head"] @ y["error"]

@@ -59,18 +59,23 @@ def _laid(x: Ball, *axes: int) -> Ball:
     return x.view([axes.index(each) if each in axes else None for each in _AXES])
 
 
+def _index(table: Array, *axes: int) -> Ball:
+    """In float64, which a pass reads without converting it."""
+    return _laid(constant(table.astype(np.float64)), *axes)
+
+
 def _members(channels: int, terms: int, groups: int) -> Ball:
     """For each channel, those of the other side that are in its group. One row serves a single group."""
     first = np.arange(groups).repeat(channels // groups if groups > 1 else 1) * terms
-    return _laid(constant(first[:, None] + np.arange(terms)), _CHANNEL, _TERM)
+    return _index(first[:, None] + np.arange(terms), _CHANNEL, _TERM)
 
 
 def _gathered(images: Ball, members: Ball, rows: _Taps, columns: _Taps) -> Ball:
     return _laid(images, _BATCH, _CHANNEL, _ROW, _COLUMN).take(
         {
             _CHANNEL: members,
-            _ROW: _laid(constant(rows.places), _ROW, _KERNEL_ROW),
-            _COLUMN: _laid(constant(columns.places), _COLUMN, _KERNEL_COLUMN),
+            _ROW: _index(rows.places, _ROW, _KERNEL_ROW),
+            _COLUMN: _index(columns.places, _COLUMN, _KERNEL_COLUMN),
         }
     )
 

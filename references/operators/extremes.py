@@ -5,13 +5,13 @@ from __future__ import annotations
 from conformance.references.ball import Axes, Ball, differentiated_as, is_nan, where
 from conformance.references.operators.lines import (
     INF,
-    NAN,
     as_lines,
     from_lines,
     places,
     without_derivative,
 )
 from conformance.references.operators.statistics import nanmean
+from conformance.references.primitives import LARGER_NUMBER
 
 
 def _open_at_nan(x: Ball) -> Ball:
@@ -41,7 +41,7 @@ def nanmax(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
     # Where the stand-ins tie with the largest number, the numbers alone share the gradient.
     is_tied = largest.equals(-INF)
     twin = where(is_tied, nanmean(without_derivative(x, is_tied), axis=axis, keepdims=True), largest)
-    result = differentiated_as(where(is_nan(x).min(axis, keepdims=True), NAN, largest), twin)
+    result = differentiated_as(x.fold(LARGER_NUMBER, axis, keepdims=True), twin)
     return result if keepdims else result.squeeze(x.axes(axis))
 
 
