@@ -76,3 +76,10 @@ def test_every_8_bit_float_is_read_and_written(dtype, device):
     for result in ("float64", dtype):
         got = evaluate(lambda x: -x, x, device=device, dtype=result)
         assert np.array_equal(got.astype(float), -x.astype(float), equal_nan=True)
+
+
+def test_a_large_broadcast_is_stored_in_every_lane():
+    def formula(x, picks):
+        return (x * 3).broadcast_to((2**19,)).take({0: picks})
+
+    assert evaluate(formula, np.array(2.0), np.array([0, 9, 700, 2**19 - 1])).tolist() == [6] * 4

@@ -209,15 +209,15 @@ class _Encoder:
         placement: Placement,
         picks: Sequence[tuple[int, int]] = (),
         *,
-        is_index: bool = False,
-        may_point: bool = False,
+        for_kernels: bool,
     ) -> Held:
+        """Only a fused kernel can read one lane for all, or a run where it lies. Picks and stores cannot."""
         register = self.fresh()  # its own, since it keeps its zeros and is refilled only when it moves
-        # Only a fused kernel reads one lane for all; picking reads an index in every lane.
-        uniform = self.fuses and not picks and not is_index and self.tiled.isdisjoint(placement)
+        may_spare = self.fuses and for_kernels and not picks
+        uniform = may_spare and self.tiled.isdisjoint(placement)
         planes = planes_read(layout.dtype, layout.planes, self.kernels.tier)
         direct = ""
-        if self.fuses and may_point and planes == ("head",) and self.is_one_run(layout, placement):
+        if may_spare and planes == ("head",) and self.is_one_run(layout, placement):
             direct = _DIRECT.get(layout.dtype, "")
         kind = code.POINT if direct else code.LOAD_ONE if uniform else code.LOAD
         self.move(kind, register, buffer, layout, placement, picks)
@@ -240,11 +240,8 @@ class _Encoder:
             match step:
                 case Load(_, placement, picks):
                     indices = [(axis, self.held(values[index]).place) for axis, index in picks]
-                    is_index = position in picked
-                    may_point = not (is_index or picks) and (is_read or step is not steps[-1])
-                    values.append(
-                        self.load(*next(buffers), placement, indices, is_index=is_index, may_point=may_point)
-                    )
+                    for_kernels = position not in picked and (is_read or step is not steps[-1])
+                    values.append(self.load(*next(buffers), placement, indices, for_kernels=for_kernels))
                 case Compute(primitive, free_if_exact):
                     value = self.compute(self.kernels.step(primitive, free_if_exact), *operands)
                     values.append(self.held(value) if position in shared else value)
@@ -310,7 +307,7 @@ def encode(work: Pass) -> Job:
         whole = tuple(None if axis in stage.along else axis for axis in whole)
     if last:
         further = [
-            encoder.load(1 + n, layout, whole, may_point=not stage.sums)
+            encoder.load(1 + n, layout, whole, for_kernels=not stage.sums)
             for n, layout in enumerate(sources)
             if n >= loads
         ]
