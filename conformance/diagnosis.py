@@ -90,6 +90,12 @@ def loosest(tight: Arithmetic, any_order: bool = True) -> Arithmetic:
     return replace(tight, any_order=any_order, limits="flush")
 
 
+def lenient(answer: Answer) -> Arithmetic:
+    """So lenient that only a different value can fail it."""
+    narrow = storage_format(answer)
+    return replace(loosest(answer.tight), steps=narrow) if narrow else loosest(answer.tight)
+
+
 @cache
 def _in_any_order(tight: Arithmetic) -> Arithmetic:
     return replace(tight, any_order=True)
@@ -227,12 +233,16 @@ class Diagnosis:
         yield from self._loosely(sharp)
         in_storage = list(self._in_storage_format())
         for arithmetic, cause in in_storage:
-            for found in self._under(arithmetic, cause, self._honest):
+            # A customary formula's allowance grows with the accumulator's, and then holds nearly anything.
+            honest = self.readings if cause is causes.NARROW_ACCUMULATOR else self._honest
+            for found in self._under(arithmetic, cause, honest):
                 yield self._weighed(found) if found.cause is not cause else found
         yield from self._loosely(vague)
         for arithmetic, cause in in_storage:
             others = [each for each in vague + sharp if each not in self._honest]
             yield from map(self._weighed, self._under(arithmetic, cause, others))
+        for arithmetic, cause in in_storage[-1:]:
+            yield from self._under(arithmetic, cause, self._honest)
         for arithmetic in self._in_other_formats():
             yield from map(self._marked, self._under(arithmetic, causes.NARROW_ARITHMETIC, self.readings))
 

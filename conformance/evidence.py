@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from conformance.declarations import Variant
-from conformance.diagnosis import Explanation, applicable, loosest, storage_format
+from conformance.diagnosis import Explanation, applicable, lenient, loosest
 from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.references import rounding
-from conformance.references.arithmetic import Arithmetic
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
 
@@ -18,12 +17,6 @@ _MOST_TRIALS = 150  # that one fault is tried against
 SMALL = 2**12  # elements of a trial that is cheap to try against any fault
 _OUTWEIGHS = 8  # trials that a fault must explain for each that speaks against it
 _PERVASIVE = 1 / 3  # of the trials, which a fault that does not depend on the values must spoil
-
-
-def _lenient(answer: Answer) -> Arithmetic:
-    """So lenient that only a different value can fail it."""
-    narrow = storage_format(answer)
-    return replace(loosest(answer.tight), steps=narrow) if narrow else loosest(answer.tight)
 
 
 class Evidence:
@@ -113,7 +106,7 @@ def _needs(answer: Answer, variants: Variants) -> bool:
 
 
 def _holds(answer: Answer, variants: Variants) -> bool:
-    fit = answer.fit if answer.fit.passed else answer.fits(variants, _lenient(answer))
+    fit = answer.fit if answer.fit.passed else answer.fits(variants, lenient(answer))
     return fit.passed and fit.conclusive
 
 
@@ -122,7 +115,7 @@ def _fails(fit: Fit) -> bool:
 
 
 def _contradicts(answer: Answer, variants: Variants) -> bool:
-    return _holds(answer, ()) and _fails(answer.fits(variants, _lenient(answer)))
+    return _holds(answer, ()) and _fails(answer.fits(variants, lenient(answer)))
 
 
 def _contradicts_truncation(answer: Answer, variants: Variants) -> bool:
@@ -137,4 +130,4 @@ def _matches_choice(answer: Answer, variants: Variants) -> bool:
 
 
 def _contradicts_choice(answer: Answer, variants: Variants) -> bool:
-    return answer.fit.exact and _fails(answer.fits(variants, _lenient(answer)))
+    return answer.fit.exact and _fails(answer.fits(variants, lenient(answer)))

@@ -11,12 +11,13 @@ from conformance import witnesses
 from conformance.calls import leaves
 from conformance.cases import Sample
 from conformance.descriptions import Difference, array_text, difference, kinds_text, number
+from conformance.diagnosis import lenient
 from conformance.fits import Answer
 from conformance.inquiry import Assessment, Inquiry
 from conformance.references.ball import Refused
 from conformance.references.rounding import OUTSIDE
 from conformance.references.truth import Undecided
-from conformance.reports.model import Coverage, Finding, Witness
+from conformance.reports.model import PASSING, Coverage, Finding, Witness
 from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
 from conformance.trials import Subject, Trial
@@ -70,7 +71,10 @@ def _bulk(sample: Sample) -> float:
 def _place(assessment: Assessment) -> Place | None:
     if assessment.blemish or assessment.trial.outcome.status != "returned":
         return assessment.blemish and assessment.blemish.place
-    return assessment.trial.answer.fit.worst(OUTSIDE)
+    answer = assessment.trial.answer
+    # The largest error of a failing call may be one that rounding excuses.
+    beyond = assessment.grade not in PASSING and answer.compare((), lenient(answer)).worst(OUTSIDE)
+    return beyond or answer.fit.worst(OUTSIDE)
 
 
 def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment], earlier: Sample | None = None) -> Assessment:
@@ -111,7 +115,7 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment], earlier: Sample 
 def _difference(assessment: Assessment) -> Difference:
     trial = assessment.trial
     if trial.outcome.status == "returned":
-        return difference(trial.answer, assessment.blemish.place if assessment.blemish else None)
+        return difference(trial.answer, _place(assessment))
     try:
         true = difference(Answer(trial.reference, trial.reference.rounded()))
     except Refused as refusal:
