@@ -96,6 +96,14 @@ def test_odd_input_gives_the_right_value(name, inputs, true):
     assert judge(name, *inputs, output=true).grade == "exact"
 
 
+@pytest.mark.parametrize(("name", "limit"), [("softmax", [1, 0]), ("log_softmax", [0, -np.inf])])
+def test_an_infinite_logit_may_give_nan_or_the_limit(name, limit):
+    for output in (limit, [NAN, NAN]):
+        verdict = judge(name, f32([np.inf, 0]), output=f32(output))
+        assert verdict.passed
+        assert not verdict.conclusive
+
+
 PROBABILITIES = MATRIX / 8
 VALID = {
     "quantile": {"q": 0.3},

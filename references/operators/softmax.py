@@ -51,7 +51,7 @@ def _open_at_infinity(x: Ball, peak: Ball) -> Ball:
 
 def nan_if_empty(x: Ball, peak: Ball, axis: Axes, shift: Shift = subtracted) -> Ball:
     terms = exp(shift(x, peak))
-    return terms / _open_at_infinity(terms.sum(axis, keepdims=True), peak)
+    return _open_at_infinity(terms / terms.sum(axis, keepdims=True), peak)
 
 
 def _is_empty(peak: Ball) -> Ball:
