@@ -1,6 +1,8 @@
 """Scaled dot-product attention."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from conformance.causes import Cause
 from conformance.declarations import Arguments, Operator, Question, Variant
 from conformance.recipes import Source, role
 from conformance.references.ball import Shape
-from conformance.references.formats import Array
+from conformance.references.formats import FLOAT32, Array
 from conformance.references.operators import attention, softmax
+from conformance.references.operators.storage import stored_in
 from conformance.signatures import ABSENT, Draw, Signature
 
 # Queries and keys on both sides of the usual blocks of 32 to 512.
@@ -154,6 +157,9 @@ UNSCALED = Variant(
 )
 _HEAD = {"query": floats([1, 0]), "key": floats([2, 0], [0, 1]), "value": floats([1, 2], [5, -3])}
 
+# An exponential's 8 roundings, and as many for the sum and the division, cost float32 four bits.
+_FLOAT32_SOFTMAX = replace(FLOAT32, precision=FLOAT32.precision - 4)
+
 ATTENTION = Operator(
     attention.attention,
     heads,
@@ -168,6 +174,18 @@ ATTENTION = Operator(
             ),
             logits.stores_narrowly,
             logits.is_narrow,
+        ),
+        Variant(
+            Cause(
+                "softmax-in-float32",
+                "wrong",
+                "The softmax is computed in float32, so a float64 result has only seven good digits.",
+                "Write the attention out, with the softmax in the input's dtype.",
+            ),
+            {"_in_softmax": partial(stored_in, _FLOAT32_SOFTMAX)},
+            when=lambda arguments: arguments["query"].dtype == np.float64,
+            pervasive=True,
+            vague=True,
         ),
         *EMPTY_ROWS.values(),
         BOTTOM_RIGHT,

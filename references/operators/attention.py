@@ -85,6 +85,7 @@ def attention(
     scale: float | None = None,
     _shares: Shares = zeros_if_empty,
     _store: Store = kept_wide,
+    _in_softmax: Store = kept_wide,
     _diagonal: int = 0,
     _mask_keeps: bool = True,
     _masks_slopes: bool = False,
@@ -93,8 +94,8 @@ def attention(
     factor = 1 / sqrt(as_ball(query.shape[-1] or 1)) if scale is None else as_ball(scale)
     factor = loosen(factor, factor * _SCALE_ROUNDINGS)
     scores = matmul(query, _transposed(key)) * factor
-    scores = _masked(scores, mask, _diagonal if causal else None, _mask_keeps)
-    weights = _shares(scores, peak_of(scores, -1), -1, subtracted)
+    scores = _masked(_in_softmax(scores), mask, _diagonal if causal else None, _mask_keeps)
+    weights = _in_softmax(_shares(scores, peak_of(scores, -1), -1, subtracted))
     saved = _store(weights)
     is_unsettled = _is_unsettled([query, key, value], causal or mask is not None)
     # A blockwise kernel divides last, so it may overflow wherever the sum of the values would.
