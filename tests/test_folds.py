@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import conformance
 from conformance.references.ball import Input, choose, sqrt, with_slopes
 from conformance.references.cpu.host import HOST
 from conformance.references.formats import DTYPES
@@ -79,7 +80,6 @@ def test_every_8_bit_float_is_read_and_written(dtype, device):
 
 
 def test_a_large_broadcast_is_stored_in_every_lane():
-    def formula(x, picks):
-        return (x * 3).broadcast_to((2**19,)).take({0: picks})
-
-    assert evaluate(formula, np.array(2.0), np.array([0, 9, 700, 2**19 - 1])).tolist() == [6] * 4
+    x = np.zeros(2**19, np.float32)
+    got = conformance.reference("trapezoid", x, cotangent=np.array(2, np.float32))
+    assert np.all(got[1:-1] == 2)
