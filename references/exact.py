@@ -24,9 +24,9 @@ from conformance.references.budgets import Cell, Context
 from conformance.references.formats import Array
 from conformance.references.plain import PlainArrays, rearranged
 from conformance.references.questions import Answer, Question
-from conformance.references.regions import exact_dtype
+from conformance.references.regions import exact_dtype, is_rounded_on_load
 from conformance.references.scalar import Condition, Scalar, floor, to_arf
-from conformance.references.stages import exact_steps, is_free_if_exact, is_rounded_on_load
+from conformance.references.stages import exact_steps, is_free_if_exact
 from conformance.references.tiers import Number, Rounded, Tier
 
 PRECISIONS = (384, 2560, 20480)
