@@ -114,3 +114,17 @@ def test_an_accumulated_step_is_named():
 def test_a_search_that_ignores_nan_is_named():
     verdict = judge("searchsorted", f32([1, NAN, NAN]), f32([0, 2]), output=np.array([3, 3]))
     assert (verdict.grade, verdict.cause) == ("convention", "nan-not-ordered")
+
+
+@pytest.mark.parametrize(
+    ("operator", "params", "side", "share"),
+    [
+        ("avg_pool2d", {"kernel_size": 3, "stride": 1, "padding": 1}, 1, 1 / 9),
+        ("resize_linear", {"size": (400, 400)}, 2, 1),
+    ],
+)
+def test_ties_do_not_leave_a_large_gradient_undecided(operator, params, side, share):
+    x = np.zeros((8, 200, 200), np.float32)
+    cotangent = f32(np.random.default_rng(0).standard_normal((8, 200 * side, 200 * side)))
+    cotangent[:, :3, :3] = 9
+    assert reference(operator, x, cotangent=cotangent, **params)[0, 0, 0] == f32(4 * 9 * share)

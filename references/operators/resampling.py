@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from functools import reduce
 from operator import add
@@ -27,6 +28,7 @@ Pair = int | tuple[int, ...]
 Pick = Callable[[Ball, int, int], Ball]  # resizes one axis to a length
 
 _UNROLLED = 3  # taps
+_LARGEST_MULTIPLE = 2**26  # so that the product of two is exact
 
 # A position is a rounded scale, times an index, less a half: three roundings.
 _POSITION_ROUNDINGS = 3
@@ -66,6 +68,23 @@ def _read(x: Ball, axis: int, taps: _Taps) -> Ball:
 
 def _masked(values: Ball, kept: Array, axis: int) -> Ball:
     return values if kept.all() else where(_laid(kept.view(np.uint8), axis, values.ndim - 1), values, 0)
+
+
+def _divided_last(cotangent: Ball, divisors: Mapping[int, Array], spread: Callable[[Ball], Ball]) -> Ball:
+    """spread(cotangent / divisors), by a common denominator where there is a small one.
+
+    Sums of ninths often land exactly on a tie, which no precision can tell from ninths that were rounded.
+    """
+    factor = last = constant(1.0)
+    for axis, each in divisors.items():
+        tops = (value.as_integer_ratio()[0] for value in np.unique(each).tolist())
+        if (multiple := math.lcm(*tops)) > _LARGEST_MULTIPLE:
+            cotangent = cotangent / along_axis(each, axis, cotangent.ndim)
+            continue
+        common = multiple / 2 ** (multiple - 1).bit_length()  # at most 1, so that no term grows
+        factor = settled(factor * along_axis(common / each, axis, cotangent.ndim))
+        last = settled(last * constant(common))
+    return spread(cotangent * factor) / last
 
 
 def _sizes(x: Ball, size: tuple[int, ...]) -> dict[int, int]:
@@ -121,6 +140,8 @@ def _triangles(n: int, m: int, align_corners: bool, antialias: bool) -> _Taps:
     source = first + np.arange((last - first).max() + 1)[:, None]
     used = source <= last
     weight = np.maximum(reach - abs(source * pixel - centre), 0) * used
+    if not antialias:  # beyond the outer centres a lone tap has the whole weight
+        weight = np.where((weight > 0).sum(0) == 1, (weight > 0) * pixel, weight)
     # Antialiasing divides by the sum of the weights, which passes on their errors twice over at most.
     slack = slack * used * (3 if antialias else 1)
     scale = 2.0 ** -int(weight.sum(0).max() - 1).bit_length()
@@ -189,13 +210,15 @@ def resize_linear(
         y = _mixed(y, axis, taps, is_normalised=True, complements=_complements)
         divisor = settled(divisor * along_axis(taps.weight.sum(0), axis, x.ndim))
 
-    def back(cotangent: Ball) -> list[Ball]:
-        share = cotangent / divisor
+    def spread(share: Ball) -> Ball:
         for axis, taps in tables.items():
             share = _mixed(
                 share, axis, taps.transposed(x.shape[axis]), is_normalised=False, complements=_complements
             )
-        return [share]
+        return share
+
+    def back(cotangent: Ball) -> list[Ball]:
+        return [_divided_last(cotangent, {axis: taps.weight.sum(0) for axis, taps in tables.items()}, spread)]
 
     return with_gradient(_weightless(y / divisor, x, tables), [x], back)
 
@@ -234,7 +257,7 @@ def avg_pool2d(
         raise ValueError(f"x needs at least 2 dimensions, not {x.ndim}.")
     kernels, pads = _pair("kernel_size", kernel_size, 1), _pair("padding", padding, 0)
     strides = kernels if stride is None else _pair("stride", stride, 1)
-    tables, divisor = {}, constant(1.0)
+    tables, counts, divisor = {}, {}, constant(1.0)
     for axis, kernel, step, pad in zip(x.axes((-2, -1)), kernels, strides, pads, strict=True):
         length = x.shape[axis]
         count = (length + 2 * pad - kernel + (step - 1) * ceil_mode) // step + 1
@@ -245,10 +268,11 @@ def avg_pool2d(
         is_inside = (source >= 0) & (source < length)
         tables[axis] = _Taps(source.clip(0, length - 1), is_inside * 1.0, np.zeros(source.shape))
         counted = (source < length + pad) | _counts_overhang if count_include_pad else is_inside
-        divisor = settled(divisor * along_axis(counted.sum(0, np.float64), axis, x.ndim))
+        counts[axis] = counted.sum(0, np.float64)
+        divisor = settled(divisor * along_axis(counts[axis], axis, x.ndim))
 
     def back(cotangent: Ball) -> list[Ball]:
         readers = {axis: taps.transposed(x.shape[axis]) for axis, taps in tables.items()}
-        return [_window_sums(cotangent / divisor, readers)]
+        return [_divided_last(cotangent, counts, lambda share: _window_sums(share, readers))]
 
     return with_gradient(_window_sums(x, tables) / divisor, [x], back)
