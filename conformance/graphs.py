@@ -112,6 +112,10 @@ def _holds(dtype: DType, value: float) -> bool:
 _graphs: OrderedDict[tuple[str, Variants], Graph | ValueError] = OrderedDict()
 
 
+def forget_graphs() -> None:
+    _graphs.clear()
+
+
 def graph_of(call: Call, variants: Variants = ()) -> Graph:
     """Raises `Refused` by the definition's own rules, and `UsageError` for arguments that make no sense."""
     key = call.signature, variants

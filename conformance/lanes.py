@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 from conformance.cases import Case
 from conformance.catalogue import operator_named
 from conformance.examination import Harvest, conventions, examine
+from conformance.graphs import forget_graphs
 from conformance.lineup import Lineup
 from conformance.trials import Subject, our_subject, subject_for
 from conformance.workers import Target, Worker, known_targets
@@ -66,7 +67,16 @@ def _start_lane() -> None:
 def _do(unit: Unit, lineup: Lineup) -> Harvest:
     everyone = [our_subject(device, lineup.reference_device) for device in lineup.our_devices]
     everyone += subjects(lineup.targets, lineup.python, lineup.reference_device)
-    return conventions(operator_named(unit), everyone) if isinstance(unit, str) else examine(unit, everyone)
+    harvest = (
+        conventions(operator_named(unit), everyone) if isinstance(unit, str) else examine(unit, everyone)
+    )
+    # The next unit has no use for this one's graphs, whose cycles hold on to its arrays.
+    forget_graphs()
+    gc.collect()
+    gc.freeze()
+    for target in lineup.targets:
+        _worker(target.library, target.device, lineup.python).trim()
+    return harvest
 
 
 def _finished(positions: dict[Future[Harvest], int]) -> Iterator[tuple[int, Harvest]]:

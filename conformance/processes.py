@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
+
 from conformance.adapters import wire
 from conformance.adapters.serve import GPU_LOST, without_folders
 
@@ -58,6 +60,13 @@ class Process:
     @property
     def alive(self) -> bool:
         return self._popen.poll() is None
+
+    @property
+    def memory(self) -> int:
+        """Resident bytes; none once it has ended."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(self._popen.pid).memory_info().rss
+        return 0
 
     def kill(self) -> None:
         if self._popen.returncode is None:

@@ -37,6 +37,7 @@ _STRICT = "array_api_strict"  # the standard's own namespace
 
 TIMEOUT = 60.0
 _MAX_DEATHS = 2  # in one run, because each costs a restart and perhaps a whole timeout
+_MOST_GROWTH = 400 * 2**20  # bytes
 _RETRY_SECONDS = 30.0  # before a worker that found the card full starts again
 
 
@@ -171,6 +172,7 @@ class Worker:
         self._versions: dict[str, str] = {}
         self._switches: dict[str, Value] = {}
         self._full_until = 0.0
+        self._memory_at_start = 0
         self._busy = threading.RLock()
         self._closing = threading.Event()
 
@@ -191,6 +193,12 @@ class Worker:
         finally:
             self._closing.clear()
             self._busy.release()
+
+    def trim(self) -> None:
+        """End a process that has grown large. JAX keeps some memory for all that it ever compiled."""
+        with self._busy:
+            if self._process and self._process.memory > self._memory_at_start + _MOST_GROWTH:
+                self._discard()
 
     def describe(self) -> dict[str, str]:
         """Package versions, as the worker's interpreter has them."""
@@ -347,6 +355,7 @@ class Worker:
             self._full_until = time.monotonic() + _RETRY_SECONDS
             raise no_memory
         self._versions, self._switches = started["versions"], started["switches"]
+        self._memory_at_start = process.memory
         return process
 
     def _not_imported(self, reason: str) -> UsageError:

@@ -197,5 +197,6 @@ def huber_loss(
         raise ValueError(f"delta must be positive, but it is {delta}.")
     error = x - target
     slope = minimum(maximum(error, -delta), delta)
-    losses = with_slopes(slope * (error - slope / 2), (x, slope))
+    pull = minimum(abs(error), delta)  # the size of the slope, in half the steps
+    losses = with_slopes(pull * (abs(error) - pull / 2), (x, slope))
     return _reduced(losses / delta if _per_delta else losses, reduction)
