@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from conformance.calls import Call, Nested, leaves, mapped
 from conformance.declarations import Arguments, Variant
 from conformance.errors import UsageError
 from conformance.references.ball import Ball, Guarded, Input, Refused
-from conformance.references.formats import FLOAT32, FORMATS, DType, Format
+from conformance.references.formats import BFLOAT16, FLOAT32, FLOAT64, FORMATS, DType, Format
 from conformance.references.gradients import backward
 from conformance.references.operators.casts import storable
 from conformance.references.regions import work
@@ -33,6 +34,16 @@ class Graph:
     dtypes: list[DType]
     working: Format | None  # what an honest implementation computes in; None for integers
     guards: list[tuple[Ball, str]]
+
+    @cached_property
+    def widened(self) -> Format | None:
+        """Float32, if an input with its range is worked on in float64."""
+        formats = (FORMATS.get(each.dtype) for each in self.inputs if isinstance(each, Input))
+        return (
+            FLOAT32
+            if self.working == FLOAT64 and any(each in (FLOAT32, BFLOAT16) for each in formats)
+            else None
+        )
 
 
 def reverse_pass(

@@ -160,11 +160,19 @@ class Inquiry:
             return _graded(trial, default_cause(fit))
         if reruns.depends_on_position(self.subject, trial, fit.worst(OUTSIDE), OUTSIDE):
             return _graded(trial, causes.POSITION, reruns.EVERYWHERE)
-        # The elements of one call may fail for several reasons, and then no one reason fits it.
-        for single in reruns.failing_elements(self.subject, trial):
-            if (found := self.assess(single)).grade not in PASSING:
-                return found
+        if found := self._by_element(trial):
+            return found
         return _graded(trial, *(reruns.isolate(self.subject, trial) or self._as_in_float32(trial)))
+
+    def _by_element(self, trial: Trial) -> Assessment | None:
+        """The elements of one call may be off for several reasons, and then no one reason fits it."""
+        passed = []
+        for single in reruns.failing_elements(self.subject, trial):
+            found = single and self.assess(single)
+            if found and found.grade not in PASSING:
+                return found
+            passed.append(found)
+        return passed[0] if passed and all(passed) else None
 
     def _as_in_float32(self, trial: Trial) -> tuple[Cause, str]:
         """16-bit noise hides a cause that the same values show in float32."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from conformance.signatures import Layout
 from conformance.trials import Flip, Subject, Trial
 from conformance.truths import Place
 
-_MOST_ELEMENTS = 4
+_MOST_ELEMENTS = 64
 EVERYWHERE = "With these operands in every position, only some of the results show it."
 NOT_MIRRORED = Cause(
     "not-mirror-symmetric",
@@ -139,8 +140,11 @@ def depends_on_position(subject: Subject, trial: Trial, place: Place | None, fla
     return bool(flags.any() and not flags.all())
 
 
-def failing_elements(subject: Subject, trial: Trial) -> Iterator[Trial]:
-    """Reruns of a few elements alone, among those that no limit of the arithmetic excuses."""
+def failing_elements(subject: Subject, trial: Trial) -> Iterator[Trial | None]:
+    """Reruns of the elements that no limit of the arithmetic excuses, each alone.
+
+    None stands for one that gives another result alone, or for those that are too many to try.
+    """
     if not has_elements(trial.sample):
         return
     flags = trial.answer.compare((), loosest(trial.answer.tight)).each("flags")
@@ -150,10 +154,18 @@ def failing_elements(subject: Subject, trial: Trial) -> Iterator[Trial]:
         if each is not None
         for element in np.argwhere(np.asarray(each) & OUTSIDE).tolist()
     ]
-    for place in places[:: len(places) // _MOST_ELEMENTS + 1]:
+    for place in places[:_MOST_ELEMENTS]:
         rerun = subject.trial(alone(trial.sample, place))
-        if rerun.outcome.status == "returned":
-            yield rerun
+        is_same = rerun.outcome.status == "returned" and _bits(rerun, place.output, ...) == _bits(
+            trial, *place
+        )
+        yield rerun if is_same else None
+    if len(places) > _MOST_ELEMENTS:
+        yield None
+
+
+def _bits(trial: Trial, output: int, element: Any) -> bytes:
+    return np.asarray(trial.answer.got[output])[element].tobytes()
 
 
 def _moderate(array: Array) -> Array:

@@ -63,9 +63,10 @@ class Reference:
 
     def tight(self) -> Arithmetic:
         try:
-            return _tight(graph_of(self.call).working, self.call.gradient)
+            graph = graph_of(self.call)
         except Refused:
-            return _tight(None, self.call.gradient)
+            return _tight(None, None, self.call.gradient)
+        return _tight(graph.working, graph.widened, self.call.gradient)
 
     def rounded(self) -> Nested:
         """On the host, unless an input was on a GPU."""
@@ -111,5 +112,5 @@ def _is_product_of_inputs(node: Ball) -> bool:
 
 
 @cache
-def _tight(working: Format | None, gradient: bool) -> Arithmetic:
-    return Arithmetic(working, working, derivative=gradient)
+def _tight(working: Format | None, widened: Format | None, gradient: bool) -> Arithmetic:
+    return Arithmetic(working, working, derivative=gradient, widened=widened)

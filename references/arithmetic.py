@@ -46,6 +46,8 @@ class Arithmetic:
     truncates: bool = False  # the final store rounds toward zero
     derivative: bool = False  # so a pole has no bound, and any NaN or infinity is as good as another
     unsigned_zero: bool = False  # a result that may be exactly zero rounds to +0.0
+    # Of an input with less range than `steps`. Widening it may flush what is subnormal there.
+    widened: Format | None = None
 
     @property
     def limited(self) -> bool:
@@ -74,11 +76,12 @@ class Arithmetic:
             return math.inf, 0.0, 0.0, 0.0
         narrowest = min(self.steps, self.sums, key=lambda each: (each.max_exponent, each.precision))
         largest, normal, smallest = narrowest.largest, narrowest.smallest_normal, narrowest.smallest
+        flushed = max(normal, (self.widened or narrowest).smallest_normal)
         return {
             "inputs": (math.inf, 0.0, 0.0, smallest),  # a subnormal result may round before its store too
             "overflow": (largest, 0.0, 0.0, 0.0),
             "range": (largest, normal, smallest, 0.0),
-            "flush": (largest, normal, normal, normal),
+            "flush": (largest, flushed, flushed, flushed),
         }[self.limits]
 
 

@@ -102,6 +102,8 @@ def cross_entropy(
         losses = _times(own, losses) + _times(weights, level - gaps).sum(1, keepdims=True) * spread
     count = rows if _counts_every_row else where(is_ignored, 0, chosen).sum()
     result = _reduced(where(is_ignored, 0, losses).squeeze([1]), reduction, count)
+    if label_smoothing and reduction == "mean":  # each part may be divided by a total weight of zero apart
+        result = unbounded(result, as_ball(count).equals(0))
     return refuse_if(1 - index.equals(safe), "A target is neither a class nor ignore_index.", result)
 
 
