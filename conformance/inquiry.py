@@ -158,6 +158,10 @@ class Inquiry:
             )._replace(tentative=fault.tentative)
         if fit.mismatch or trial.varies:
             return _graded(trial, default_cause(fit))
+        if reruns.fits_flushed_input(self.subject, trial):
+            return _graded(
+                trial, causes.FLUSH, "The result is right for zeros in place of the subnormal inputs."
+            )
         if reruns.depends_on_position(self.subject, trial, fit.worst(OUTSIDE), OUTSIDE):
             return _graded(trial, causes.POSITION, reruns.EVERYWHERE)
         if found := self._by_element(trial):

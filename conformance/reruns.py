@@ -18,11 +18,11 @@ from conformance.diagnosis import Diagnosis, Explanation, loosest, storage_forma
 from conformance.elements import alone, everywhere, has_elements
 from conformance.fits import Answer
 from conformance.graphs import Variants
-from conformance.references.formats import FORMATS, Array
+from conformance.references.formats import FLOAT32, FORMATS, Array
 from conformance.references.rounding import OUTSIDE
 from conformance.signatures import Layout
 from conformance.trials import Flip, Subject, Trial
-from conformance.truths import Place
+from conformance.truths import Place, Reference
 
 _MOST_ELEMENTS = 64
 EVERYWHERE = "With these operands in every position, only some of the results show it."
@@ -127,6 +127,23 @@ def decisive_flip(subject: Subject, trial: Trial) -> Flip | None:
         if rerun.answer.fit.passed or (is_excused(rerun) and not is_excused(trial)):
             return flip
     return None
+
+
+def fits_flushed_input(subject: Subject, trial: Trial) -> bool:
+    """Whether the result is right for zeros in place of the subnormal inputs, which may cross a jump."""
+
+    def flushed(array: Array) -> Array:
+        least = min(FORMATS[array.dtype].smallest_normal, FLOAT32.smallest_normal)
+        return np.where(np.abs(array.astype(np.float64)) < least, array * array.dtype.type(0), array)
+
+    call = _with_values(trial.sample, flushed).call
+    is_changed = any(
+        a.tobytes() != b.tobytes() for a, b in zip(call.inputs, trial.sample.call.inputs, strict=True)
+    )
+    if not is_changed or subject.keeps_subnormals():
+        return False
+    other = Answer(Reference(call, trial.reference.effort, trial.reference.device_name), trial.outcome.output)
+    return bool(Diagnosis(other, order_proof=trial.order_proof).excuse())
 
 
 def depends_on_position(subject: Subject, trial: Trial, place: Place | None, flag: int) -> bool:

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.adapters.interop import gpu_index
 from conformance.blemishes import is_unblemished
-from conformance.calls import Call, as_array, leaves, mapped
+from conformance.calls import Call, as_array, device_for, leaves, mapped
 from conformance.errors import UsageError
 from conformance.fits import Answer, Fit, with_answer
 from conformance.graphs import graph_of
@@ -50,7 +49,7 @@ def describe(values: Iterable[Any], key: list[Hashable], arrays: list[Array]) ->
                 return False
         elif isinstance(value, type | np.dtype) or kind.__name__ == "dtype":
             key.append(value)
-        elif hasattr(value, "dtype") and gpu_index(value) is None:
+        elif hasattr(value, "dtype") and device_for(None, value) == "cpu":
             try:
                 describe([as_array("", value)], key, arrays)
             except UsageError:

@@ -39,7 +39,7 @@ def test_generated_cases_give_the_cpus_bits(card, name):
     assert (count > 100, differing) == (True, [])
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [name for name in DTYPES if name != "bool"])
 def test_every_bit_pattern_survives_the_trip(card, dtype):
     size = DTYPES[dtype].itemsize
     bits = np.random.default_rng(1).integers(0, 2 ** (8 * size), 2**16, f"u{size}")

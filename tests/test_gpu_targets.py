@@ -31,6 +31,7 @@ from conformance.truths import Reference
 from conformance.workers import ADAPTERS, Target, Worker, parse_targets
 
 CUPY = Target("cupy", "cuda")
+WITHOUT_FLOAT8 = [each for each in test_adapters.FORWARD if "float8" not in repr(each)]  # which cupy skips
 QUICK = ["--dtype", "float32", "--profile", "quick", "--jobs", "1"]
 
 without_a_card = pytest.mark.skipif(not why_no_card(), reason="this machine has a GPU")
@@ -214,7 +215,7 @@ def test_the_real_switches_flip_and_come_back(library):
 def test_the_real_cupy_takes_every_call(worker):
     cp = pytest.importorskip("cupy")
     policies = [{"start": -2, "end": 6, "out_of_bounds": each} for each in ("wrap", "pad")]
-    calls = [each[:3] for each in test_adapters.FORWARD]
+    calls = [each[:3] for each in WITHOUT_FLOAT8]
     calls += [("slice", params, {"x": test_adapters.ROW}) for params in policies]
     calls += [("normalize", {"axis": 0, "ddof": 1}, {"x": test_adapters.X})]
     checked = set()
@@ -234,7 +235,7 @@ def test_the_real_cupy_takes_every_call(worker):
 
 
 def test_cupy_s_bindings_give_the_values(worker):
-    for operator, params, values, expected in test_adapters.FORWARD:
+    for operator, params, values, expected in WITHOUT_FLOAT8:
         test_adapters.assert_returns(worker.run(CUPY, operator, params, [values])[0], expected)
 
 
@@ -267,7 +268,11 @@ def test_pytorch_s_gpu_programs_give_the_values(tmp_path):
     target = Target("torch", "cuda")
     with Worker("torch", "cuda", adapter_path=tmp_path / "hosted.py") as worker:
         for operator, params, values, expected in test_adapters.FORWARD:
-            test_adapters.assert_returns(worker.run(target, operator, params, [values])[0], expected)
+            (outcome,) = worker.run(target, operator, params, [values])
+            if "device='cuda'" in outcome.expression:  # it makes its own array, which only a card can hold
+                assert operator in ("arange", "linspace")
+            else:
+                test_adapters.assert_returns(outcome, expected)
         for operator, params, values, cotangent, expected in test_adapters.GRADIENTS:
             (outcome,) = worker.run(
                 target, operator, params, [values | {"cotangent": cotangent}], tuple(expected)

@@ -17,6 +17,7 @@ from conformance.signatures import ABSENT, Draw, Signature
 INTEGERS = ("uint8", "int8", "int32", "int64")
 _NO_DTYPE = np.dtype(np.float64)  # for a call that has only Python numbers
 
+MANY_PARAMETERS = {"tiny": 2.25, "medium": 3}  # shares, so that each feature gets its turn
 ELEMENTWISE: dict[str, Any] = {
     "elementwise": True,
     "shares": {"tiny": 0.25, "medium": 1, "long": 0, "strided": 0, "huge": 0},

@@ -248,6 +248,7 @@ NORMALIZE = Operator(
     scalars=("mean", "stddev"),
     recipes=("vast_constant",),
     staples=(staple((2, 3), axis=-1, eps=1e-5),),
+    shares=common.MANY_PARAMETERS,
     ragged=True,
     rounds_to_integers=True,
 )

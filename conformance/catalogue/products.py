@@ -219,6 +219,7 @@ COSINE_SIMILARITY = Operator(
     differentiable=("x", "y"),
     # The default eps, and enough rows that some cosine of a row with itself rounds above 1.
     staples=(Signature({"x": Operand((6, 5)), "y": Operand((6, 5), "partner")}, {"axis": -1}),),
+    shares={"tiny": 2},
 )
 MATMUL = Operator(
     products.matmul,

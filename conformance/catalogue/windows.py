@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.catalogue.common import MANY_PARAMETERS
 from conformance.catalogue.statistics import along_one_axis
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Operator, Variant
@@ -158,6 +159,7 @@ SLICE = Operator(
     choices={"out_of_bounds": windows.POLICIES},
     signed_zeros=True,
     mirror=mirrored_slice,
+    shares=MANY_PARAMETERS,
 )
 CROP = Operator(
     windows.crop,
@@ -166,5 +168,6 @@ CROP = Operator(
     variants=(*SNAPS, *REFLECTIONS),
     choices={"out_of_bounds": windows.POLICIES, "rounding": ("round", "truncate")},
     signed_zeros=True,
+    shares=MANY_PARAMETERS,
 )
 SORT = Operator(windows.sort, along_one_axis, ("int8", "uint8", "int64"))
