@@ -7,9 +7,12 @@ import re
 import zlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from conformance import witnesses
 from conformance.calls import leaves
 from conformance.cases import Sample
+from conformance.causes import ZERO_SIGN
 from conformance.descriptions import Difference, array_text, difference, kinds_text, number
 from conformance.diagnosis import lenient
 from conformance.fits import Answer
@@ -43,10 +46,23 @@ def _severity(assessment: Assessment) -> float:
     trial = assessment.trial
     if trial.outcome.status != "returned":
         return 1.0
-    if assessment.blemish and assessment.blemish.cause.name == "sign-of-zero":
+    if assessment.blemish and assessment.blemish.cause is ZERO_SIGN:
         return 0.1
-    error = trial.answer.relative_error(trial.answer.fit)
+    fit = trial.answer.fit
+    if fit.mismatch in ("dtype", "refused"):  # no value is known to be off
+        return 0.6
+    error = trial.answer.relative_error(fit, fit.flags & OUTSIDE)
     return max(1 + math.log10(max(error, 1e-300)) / _DECADES, 0.05)
+
+
+def _ordinariness(sample: Sample) -> float:
+    """Whatever recipe they came from, some arrays are few people's input."""
+    call = sample.call
+    if not all(array.size for array in call.flat):
+        return min(sample.ordinariness, 0.2)
+    is_lone = not call.operator.elementwise and any(not array.ndim for array in call.inputs[:1])
+    is_special = not all(np.isfinite(array).all() for array in call.inputs)
+    return min(sample.ordinariness, 0.6) if is_lone or is_special else sample.ordinariness
 
 
 def harm(assessment: Assessment) -> float:
@@ -55,9 +71,7 @@ def harm(assessment: Assessment) -> float:
     weight = _GRADE_WEIGHTS[assessment.grade] * (1 if assessment.conclusive else _INCONCLUSIVE_WEIGHT)
     weight *= _COMPOSED_WEIGHT if trial.outcome.composed else 1
     weight *= _DTYPE_WEIGHTS.get(trial.sample.call.dtype.name, _INTEGER_WEIGHT)
-    # An empty array is no one's ordinary input, whatever recipe it came from.
-    ordinariness = trial.sample.ordinariness if all(array.size for array in trial.sample.call.flat) else 0.2
-    return round(weight * ordinariness * _severity(assessment), 3)
+    return round(weight * _ordinariness(trial.sample) * _severity(assessment), 3)
 
 
 def _bulk(sample: Sample) -> float:

@@ -224,12 +224,20 @@ class Answer:
             window.append(slice(start, start + side))
         return [np.asarray(array[(*reversed(window), ...)])]
 
-    def relative_error(self, fit: Fit) -> float:
-        """Roughly the largest error as a share of the largest value: from half an ulp up to 1."""
+    def relative_error(self, fit: Fit, flags: int = 0) -> float:
+        """Roughly the largest error as a share of the largest value: from half an ulp up to 1.
+
+        Only the errors of elements that have all these flags count.
+        """
         if fit.mismatch:
             return 1.0
-        pairs = zip(self.excerpts(self.got), self.excerpts(fit.each("ulps")), strict=True)
-        return max((_relative_error(got, ulps) for got, ulps in pairs if got.size), default=0.0)
+        parts = zip(*map(self.excerpts, (self.got, fit.each("ulps"), fit.each("flags"))), strict=True)
+        errors = (
+            _relative_error(got, np.where(own & flags == flags, ulps, 0))
+            for got, ulps, own in parts
+            if got.size
+        )
+        return max(errors, default=0.0)
 
 
 def with_answer(call: Call, x: Array, got: Array) -> Call:

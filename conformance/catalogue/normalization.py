@@ -247,7 +247,7 @@ NORMALIZE = Operator(
     tensors=("mean", "stddev"),
     scalars=("mean", "stddev"),
     recipes=("vast_constant",),
-    staples=(staple((2, 3), axis=-1, eps=1e-5),),
+    staples=(staple((2, 3), axis=-1, eps=1e-5), staple((3, 2), axis=0, ddof=1)),
     shares=common.MANY_PARAMETERS,
     ragged=True,
     rounds_to_integers=True,
