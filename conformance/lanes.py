@@ -74,8 +74,6 @@ def _do(unit: Unit, lineup: Lineup) -> Harvest:
     forget_graphs()
     gc.collect()
     gc.freeze()
-    for target in lineup.targets:
-        _worker(target.library, target.device, lineup.python).trim()
     return harvest
 
 

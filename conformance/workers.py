@@ -8,7 +8,7 @@ import runpy
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -173,6 +173,7 @@ class Worker:
         self._switches: dict[str, Value] = {}
         self._full_until = 0.0
         self._memory_at_start = 0
+        self._signatures: set[Hashable] = set()  # that the process has seen
         self._busy = threading.RLock()
         self._closing = threading.Event()
 
@@ -193,12 +194,6 @@ class Worker:
         finally:
             self._closing.clear()
             self._busy.release()
-
-    def trim(self) -> None:
-        """End a process that has grown large. JAX keeps some memory for all that it ever compiled."""
-        with self._busy:
-            if self._process and self._process.memory > self._memory_at_start + _MOST_GROWTH:
-                self._discard()
 
     def describe(self) -> dict[str, str]:
         """Package versions, as the worker's interpreter has them."""
@@ -262,6 +257,7 @@ class Worker:
             return [Outcome("skipped", message=str(reason))] * len(value_sets)
         request = {"program": program, "signature": repr(call.arguments), "flipped": target.flipped}
         with self._busy:
+            self._make_room_for((program, request["signature"]))
             results = self._run_all(
                 request, value_sets, self._timeout * self._adapter.patience.get(target.mode, 1)
             )
@@ -270,6 +266,13 @@ class Worker:
             outcome(status, output=detail) if status == "returned" else outcome(status, message=detail)
             for status, detail in results
         ]
+
+    def _make_room_for(self, signature: Hashable) -> None:
+        """End a process that has grown large, since JAX keeps some memory for all that it ever compiled."""
+        is_new = signature not in self._signatures
+        if is_new and self._process and self._process.memory > self._memory_at_start + _MOST_GROWTH:
+            self._discard()
+        self._signatures.add(signature)
 
     def _run_all(
         self, request: Mapping[str, Any], value_sets: Sequence[ValueSet], timeout: float
@@ -368,6 +371,7 @@ class Worker:
     def _discard(self) -> None:
         process, self._process = self._process, None
         if process:
+            self._signatures.clear()
             process.kill()
             process.release()
 

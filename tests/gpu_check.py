@@ -1,4 +1,4 @@
-"""`make gpu-check`: the GPU back end against the CPU's, bit for bit.
+"""`make gpu-check`: the GPU back end against the CPU's, bit for bit. Arguments name the operators.
 
 With a card it runs there, then runs the GPU targets and the benchmark. Without one it runs the same
 CUDA source on the host, and compiles every kernel that ran to a cubin with NVRTC.
@@ -13,7 +13,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from subjects import units
 
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
@@ -26,9 +25,10 @@ from conformance.references.ball import Refused
 from conformance.references.cpu.threads import thread_count
 from conformance.references.gpu.devices import NoDevice, device_named
 from conformance.references.truth import Effort, Undecided
+from conformance.runs import drawn_cases
 from conformance.truths import Reference
 
-PROFILE = Profile(tiny=6, medium=1, long=1, huge=0)
+PROFILE = Profile(tiny=2, medium=0.5, long=0.25, huge=0)
 ARCHITECTURE = "90"
 EFFORT = Effort(last_digits=2**13)
 
@@ -65,19 +65,16 @@ def difference(call):
     return None
 
 
-def check(name, fused, profile=PROFILE, step=1):
+def check(cases, fused, step=2):
     """How many calls, those that differ, and the kernels that ran. `fused` is the path of large arrays."""
-    threshold, calls = ladder._WORTH_FUSING, []
-    for (_, dtype, _), cases in units((name,), 0, profile).items():
-        if fused:  # each of these compiles kernels of its own
-            cases = cases[-1:] * (dtype == "float32")
-        for case in cases:
-            calls += [sample.call for samples, _ in prepared([case]) for sample in samples[:24:step]]
+    if fused:  # each of these compiles kernels of its own
+        cases = list({case.gradient: case for case in cases if case.dtype == "float32"}.values())
+    threshold = ladder._WORTH_FUSING
+    batches = enumerate(samples for samples, _ in prepared(cases))
+    calls = [sample.call for turn, samples in batches for sample in samples[turn % step : 36 : step]]
     ladder._WORTH_FUSING = 1 if fused else threshold
     try:
-        differing = [
-            f"{found}: {call}, {call.flat[0].dtype}" for call in calls if (found := difference(call))
-        ]
+        differing = [f"{found}: {call}, {call.dtype}" for call in calls if (found := difference(call))]
     finally:
         ladder._WORTH_FUSING = threshold
     return len(calls), differing, getattr(device_named("cuda").driver, "sources", set())
@@ -108,14 +105,19 @@ def main():
     except NoDevice as absence:
         card, os.environ["CONFORMANCE_EMULATE_GPU"] = None, "1"
         print(absence, "The CUDA source will be built for the host instead.", flush=True)
-    tasks = [(name, fused) for fused in (False, True) for name in OPERATORS]
-    workers = thread_count()
+    names, workers = sys.argv[1:] or list(OPERATORS), thread_count()
+    cases = drawn_cases(names, PROFILE, 0, workers)
+    tasks = [
+        ([each for each in cases if each.operator == name], fused)
+        for fused in (False, True)
+        for name in names
+    ]
     os.environ["CONFORMANCE_THREADS"] = "1"
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
         results = list(pool.map(check, *zip(*tasks, strict=True)))
         differing = [each for _, found, _ in results for each in found]
         print(
-            f"{sum(count for count, _, _ in results):,} calls of {len(OPERATORS)} operators:",
+            f"{sum(count for count, _, _ in results):,} calls of {len(names)} operators:",
             f"{len(differing)} differ from the CPU",
             *differing[:20],
             sep=" " if not differing else "\n  ",

@@ -17,6 +17,7 @@ from conformance.references.formats import DTYPES
 from conformance.references.gpu import devices
 from conformance.references.gpu.arrays import DeviceArray
 from conformance.references.gpu.emulation import Emulator
+from conformance.runs import drawn_cases
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def large():
 
 @pytest.mark.parametrize("name", ["var", "cumsum", "sort", "slice"])
 def test_generated_cases_give_the_cpus_bits(card, name):
-    count, differing, _ = gpu_check.check(name, fused=False, profile=Profile(1, 1, 0, 0), step=2)
+    count, differing, _ = gpu_check.check(drawn_cases([name], Profile(1, 1, 0, 0), 0), fused=False)
     assert (count > 100, differing) == (True, [])
 
 

@@ -263,3 +263,14 @@ def test_an_interpreter_without_the_suite(bare_python, adapter_path, tmp_path, m
 def test_an_interpreter_that_is_not_there(tmp_path):
     with pytest.raises(UsageError, match="Cannot run the interpreter"):
         Worker("numpy", python=tmp_path / "python").describe()
+
+
+def test_a_worker_that_has_grown_starts_again_for_a_new_signature_only(monkeypatch):
+    monkeypatch.setattr("conformance.workers._MOST_GROWTH", -(2**40))
+    processes = []
+    with Worker("numpy") as worker:
+        for length in (2, 3, 3, 4):
+            (outcome,) = worker.run(Target("numpy"), "sum", {}, [{"x": np.ones(length)}])
+            assert outcome.output == length
+            processes.append(worker._process)
+    assert list(map(processes.index, processes)) == [0, 1, 1, 3]

@@ -8,7 +8,13 @@ import numpy as np
 from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
 from conformance.catalogue.extremes import NAN_SKIPPED, skipping_nan
 from conformance.catalogue.norms import LOGITS
-from conformance.catalogue.statistics import INTEGER_TOTALS, along_one_axis, reductions, total_dtype
+from conformance.catalogue.statistics import (
+    INT8_TOTAL,
+    INTEGER_TOTALS,
+    along_one_axis,
+    reductions,
+    total_dtype,
+)
 from conformance.declarations import Arguments, Operator, Question
 from conformance.references.operators import running
 from conformance.references.operators.lines import INF
@@ -34,15 +40,7 @@ CUMPROD = Operator(
     INTEGERS,
     total_dtype,
     variants=INTEGER_TOTALS,
-    questions=(
-        Question(
-            "dtypes",
-            "What does int8 give?",
-            {"x": np.array([100, 100], np.int8), "axis": 0},
-            "int64",
-            {INTEGER_TOTALS[1].cause: "int8, wrapping"},
-        ),
-    ),
+    questions=(INT8_TOTAL,),
     **_PRODUCTS,
 )
 CUMMAX = Operator(

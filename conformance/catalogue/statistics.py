@@ -215,6 +215,13 @@ AVERAGE = Operator(
     tensors=("weights",),
     differentiable=("x", "weights"),
 )
+INT8_TOTAL = Question(
+    "dtypes",
+    "What does int8 give?",
+    {"x": np.array([100, 100], np.int8), "axis": 0},
+    "int64",
+    {INTEGER_TOTALS[1].cause: "int8, wrapping"},
+)
 CUMSUM = Operator(
     statistics.cumsum,
     along_one_axis,
@@ -232,14 +239,6 @@ CUMSUM = Operator(
             _never_decreases,
         ),
     ),
-    questions=(
-        Question(
-            "dtypes",
-            "What does int8 give?",
-            {"x": np.array([100, 100], np.int8), "axis": 0},
-            "int64",
-            {INTEGER_TOTALS[1].cause: "int8, wrapping"},
-        ),
-    ),
+    questions=(INT8_TOTAL,),
     recipes=("idle_stretches",),
 )
