@@ -224,7 +224,8 @@ def isolate(subject: Subject, trial: Trial) -> tuple[Cause, str] | None:
         rerun = runner.trial(sample)
         if rerun.outcome.status == "returned":
             diagnosis = Diagnosis(rerun.answer, order_proof=trial.order_proof)
-            honest = diagnosis.excuse() or (not is_narrow and diagnosis.narrow_intermediates())
+            excuses = filter(None, map(diagnosis.excuse, diagnosis.readings))  # a default may differ too
+            honest = next(excuses, None) or (not is_narrow and diagnosis.narrow_intermediates())
             is_new_data = cause in (causes.NON_FINITE, causes.OWN_RANGE)
             if (
                 honest
