@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball, Constant, Reshape, Shape, View
+from conformance.references.ball import Apply, Ball, Constant, Reshape, Shape, View, walk
 from conformance.references.blas import Products, rewrites
 from conformance.references.cpu.products import Product
 from conformance.references.devices import Device, Job, Layout, Pass
@@ -114,6 +114,10 @@ class CompiledEvaluation:
 
     def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
         plan = self._planner(root)
+        if not plan.inlines:  # operands first, since a chain of single steps is too deep to recurse along
+            for node in walk(root, into=lambda node: node not in self.buffers and exact_dtype(node) is None):
+                if isinstance(node, Apply):
+                    self._buffer(plan, node)
         stage = plan.reading(root)
         sources = self._sources(plan, stage)
         if got is not None:

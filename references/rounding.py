@@ -38,6 +38,7 @@ ZERO_SIGN = 128  # a zero of the wrong sign
 BUDGET_FACTOR = 2
 # A budget is computed from approximate values, so it counts only if they are much finer than it.
 RADIUS_SHARE = 2.0**-8
+_PAST_OVERFLOW = 2  # times a format's largest value, which no rounding comes back from
 _JUST_BELOW = 1 - 2.0**-53
 
 
@@ -165,7 +166,8 @@ def compare(context: Context, cell: Cell, got: Number, *, integer: bool) -> tupl
     known, unbounded = radius < INF, False
     if tier.careful:
         unbounded = (allowed == INF) | ((allowed > settings.result_largest) & (allowed > abs(head)))
-        may_be_lost = (cell.risk > 0) | (negation(is_finite(head)) & (settings.derivative > 0))
+        is_infinite = negation(abs(head) < settings.result_largest * _PAST_OVERFLOW)  # or NaN
+        may_be_lost = (cell.risk > 0) | (is_infinite & (settings.derivative > 0))
         inside = inside | (known & (unbounded | (may_be_lost & negation(is_finite(answer)))))
     rounded = where(known & inexact, INEXACT, where(exact, 0.0, MAYBE_INEXACT))
     nonzero = negation(abs(head) < larger(radius, 0.5 * settings.result_smallest)) & (head != 0)

@@ -107,11 +107,11 @@ def main():
         print(absence, "The CUDA source will be built for the host instead.", flush=True)
     names, workers = sys.argv[1:] or list(OPERATORS), thread_count()
     cases = drawn_cases(names, PROFILE, 0, workers)
-    tasks = [
-        ([each for each in cases if each.operator == name], fused)
-        for fused in (False, True)
-        for name in names
+    # g++ takes seconds for a fused kernel, so the host fuses only some operators unless they are named.
+    kinds = [(name, False) for name in names] + [
+        (name, True) for name in names[:: 1 if card or sys.argv[1:] else 4]
     ]
+    tasks = [([each for each in cases if each.operator == name], fused) for name, fused in kinds]
     os.environ["CONFORMANCE_THREADS"] = "1"
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
         results = list(pool.map(check, *zip(*tasks, strict=True)))

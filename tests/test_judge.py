@@ -318,3 +318,15 @@ def test_the_readme_shows_what_its_example_prints():
     with pytest.raises(AssertionError) as failure:
         exec(code)
     assert f"AssertionError: {failure.value}\n" == shown
+
+
+def test_a_gradient_beyond_the_range_may_be_any_value_that_is_not_finite():
+    call = {"cotangent": np.array([-0.1]), "y": np.array([2**20], np.int32)}
+
+    def passes(value):
+        output = np.array([value])
+        return conformance.judge(
+            "ldexp", np.ones(1), call["y"], cotangent=call["cotangent"], output=output
+        ).passed
+
+    assert [passes(each) for each in (-np.inf, np.nan, -1e308)] == [True, True, False]
