@@ -170,9 +170,9 @@ class Inquiry:
 
     def _by_element(self, trial: Trial) -> Assessment | None:
         """The elements of one call may be off for several reasons, and then no one reason fits it."""
-        passed = []
+        passed: list[Assessment | None] = []
         for single in reruns.failing_elements(self.subject, trial):
-            found = single and self.assess(single)
+            found = self.assess(single) if single else None
             if found and found.grade not in PASSING:
                 return found
             passed.append(found)

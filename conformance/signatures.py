@@ -47,7 +47,8 @@ class Layout(NamedTuple):
         )
 
     def apply(self, array: Array) -> Array:
-        array = np.asarray(array, order="C")
+        # Even the stride of an axis of length 1 can choose a library's kernel, so none is left to chance.
+        array = np.ravel(array).reshape(array.shape)
         return array if self == Layout() or not array.ndim else eval(self.source("array"), {"array": array})
 
 

@@ -13,7 +13,7 @@ from conformance.examination import prepared
 from conformance.profiles import Profile
 from conformance.recipes import RECIPES, VERSION
 from conformance.runs import drawn_cases
-from conformance.signatures import Operand
+from conformance.signatures import Layout, Operand
 
 SMALL = Profile(tiny=6, medium=1, long=1, huge=0)
 
@@ -83,3 +83,9 @@ def test_damaged_witnesses_get_one_line(samples, tmp_path):
     zipfile.ZipFile(tmp_path / "w.npz", "w").close()
     with pytest.raises(UsageError, match="not a witness"):
         witnesses.load(tmp_path / "w.npz")
+
+
+def test_a_sample_has_the_strides_that_its_reproducer_gives_it():
+    cut = np.zeros((1, 3, 4, 5)).transpose(0, 2, 1, 3)[:, :1, :1]
+    assert cut.flags.c_contiguous
+    assert Layout().apply(cut).strides == np.array(cut.tolist()).strides != cut.strides
