@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from conformance.catalogue.layers import dtype_of_first
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Operator, Question, Variant
 from conformance.recipes import Source, role
-from conformance.references.ball import Shape
+from conformance.references.ball import Ball, Shape, constant, minimum, settled, where
 from conformance.references.formats import FLOAT32, Array
 from conformance.references.operators import attention, softmax
+from conformance.references.operators.lines import INF, either
 from conformance.references.operators.storage import stored_in
 from conformance.signatures import ABSENT, Draw, Signature
 
@@ -160,6 +160,13 @@ _HEAD = {"query": floats([1, 0]), "key": floats([2, 0], [0, 1]), "value": floats
 # An exponential's 8 roundings, and as many for the sum and the division, cost float32 four bits.
 _FLOAT32_SOFTMAX = replace(FLOAT32, precision=FLOAT32.precision - 4)
 
+
+def _in_float32(x: Ball) -> Ball:
+    """What is subnormal there may be flushed."""
+    flushed = minimum(abs(settled(x)), constant(FLOAT32.smallest_normal))
+    return where(settled(x.equals(-INF)), x, stored_in(_FLOAT32_SOFTMAX, x) + either(0, settled(flushed)))
+
+
 ATTENTION = Operator(
     attention.attention,
     heads,
@@ -182,7 +189,7 @@ ATTENTION = Operator(
                 "The softmax is computed in float32, so a float64 result has only seven good digits.",
                 "Write the attention out, with the softmax in the input's dtype.",
             ),
-            {"_in_softmax": partial(stored_in, _FLOAT32_SOFTMAX)},
+            {"_in_softmax": _in_float32},
             when=lambda arguments: arguments["query"].dtype == np.float64,
             pervasive=True,
             vague=True,

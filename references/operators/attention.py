@@ -94,7 +94,7 @@ def attention(
     factor = 1 / sqrt(as_ball(query.shape[-1] or 1)) if scale is None else as_ball(scale)
     factor = loosen(factor, factor * _SCALE_ROUNDINGS)
     scores = matmul(query, _transposed(key)) * factor
-    scores = _masked(_in_softmax(scores), mask, _diagonal if causal else None, _mask_keeps)
+    scores = _in_softmax(_masked(scores, mask, _diagonal if causal else None, _mask_keeps))
     weights = _in_softmax(_shares(scores, peak_of(scores, -1), -1, subtracted))
     saved = _store(weights)
     is_unsettled = _is_unsettled([query, key, value], causal or mask is not None)
