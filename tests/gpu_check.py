@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -119,7 +120,7 @@ def main():
         print(
             f"{sum(count for count, _, _ in results):,} calls of {len(names)} operators:",
             f"{len(differing)} differ from the CPU",
-            *differing[:20],
+            *(f"{count} in {what}" for what, count in Counter(differing).most_common(40)),
             sep=" " if not differing else "\n  ",
             flush=True,
         )

@@ -167,3 +167,9 @@ def test_the_cupy_driver_with_the_host_standing_in_for_the_card(monkeypatch):
         assert conformance.judge("var", on_card, axis=1, output=result).grade == "exact"
     finally:
         devices._card.cache_clear()
+
+
+@pytest.mark.parametrize("index", [np.s_[..., 1:], np.s_[1, ...], np.s_[1, 2, 3], np.s_[:1, ..., ::-2]])
+def test_a_device_array_is_indexed_as_numpy_s(card, index):
+    x = np.arange(24.0).reshape(2, 3, 4)
+    assert np.array_equal(np.asarray(card.put(x)[index]), x[index])

@@ -66,10 +66,9 @@ class DeviceArray:
         """Arrays among the indices pick along their own axes, as with `np.ix_`."""
         parts = index if isinstance(index, tuple) else (index,)
         tables = {axis: part.ravel() for axis, part in enumerate(parts) if isinstance(part, np.ndarray)}
-        basic = [
-            slice(None) if axis in tables else part for axis, part in enumerate(parts) if part is not ...
-        ]
-        view = self.viewed(lambda each: each[(*basic, ...)])
+        basic = [slice(None) if axis in tables else part for axis, part in enumerate(parts)]
+        # Without an ellipsis, integers alone would read an element.
+        view = self.viewed(lambda each: each[tuple(basic) if ... in basic else (*basic, ...)])
         return (
             view,
             tables,
