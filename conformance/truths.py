@@ -56,6 +56,8 @@ class Reference:
             for guard, reason in graph.guards:
                 if np.asarray(truth.rounded(guard, np.dtype(np.float32), narrow=graph.working == FLOAT32)):
                     raise Refused(reason)
+            if graph.guards:  # a step's budget depends on the result that it serves, so none is shared
+                truth = Truth(truth.plain, effort, self.device)
             if self.call.size > LARGE:
                 self._truths = {key: value for key, value in self._truths.items() if not key}
             self._truths[variants] = graph, truth
