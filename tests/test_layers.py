@@ -182,3 +182,14 @@ def test_equal_weights_on_a_masked_row_are_named_in_the_gradient():
         "attention", query, key, value, mask=np.zeros((2, 2), bool), output=output, cotangent=g
     )
     assert verdict.cause == "masked-row-gives-equal-weights"
+
+
+def test_a_row_with_nan_and_no_cotangent_may_have_either_gradient():
+    x, target = np.float32([[1, np.nan], [0, 0]]), np.array([0, 1])
+
+    def passes(first, weight):
+        options = {"reduction": "none", "cotangent": np.float32([weight, 1])}
+        output = np.float32([[first, first], [0.5, -0.5]])
+        return conformance.judge("cross_entropy", x, target, output=output, **options).passed
+
+    assert [passes(0, 0), passes(np.nan, 0), passes(np.nan, 1), passes(0, 1)] == [True, True, True, False]

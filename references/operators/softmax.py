@@ -11,6 +11,7 @@ from conformance.references.ball import (
     constant,
     doubt,
     held,
+    is_nan,
     settled,
     where,
     with_gradient,
@@ -76,9 +77,13 @@ def log_total(
     peaks = is_peak.sum(axis, keepdims=True)
     plain = log(others + peaks * exp(constant(0.0)))
     value = _open_at_infinity(settled(log1p(others + (peaks - 1))) + doubt(plain), peak)
-    return with_gradient(
-        value, [gaps], lambda g: [unbounded(times(g, exp(store(gaps - value))), abs(peak).equals(INF))]
-    )
+
+    def rule(g: Ball) -> list[Ball]:
+        # On a row with NaN, a zero cotangent gives zero if it is skipped, and NaN if it is multiplied.
+        is_open = where(is_nan(value), settled(g).equals(0), 0) + abs(peak).equals(INF)
+        return [unbounded(times(g, exp(store(gaps - value))), settled(is_open))]
+
+    return with_gradient(value, [gaps], rule)
 
 
 def softmax(
