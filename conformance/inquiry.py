@@ -322,9 +322,8 @@ class Inquiry:
             elif not fault.is_narrow:
                 return fault, self._fitted(fault)
             elif reruns.passes_in_float32(self.subject, trial, fault.variants):
-                return fault, _narrow_evidence(
-                    fault
-                ) if fault.cause is fault.from_arithmetic else self._fitted(fault)
+                is_arithmetic = fault.cause is fault.from_arithmetic
+                return fault, _narrow_evidence(fault) if is_arithmetic else self._fitted(fault)
         if pattern:
             return pattern, self._fitted(pattern)
         return local, f"{_FITTED} Other shapes or parameters do not show it."

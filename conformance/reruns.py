@@ -46,6 +46,10 @@ def _with_values(sample: Sample, change: Callable[[Array], Array], *, cotangent:
     )
 
 
+def _is_tight(rerun: Trial) -> bool:
+    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+
+
 def passes_when_contiguous(subject: Subject, trial: Trial) -> bool:
     layouts = {}
     for name, value in trial.sample.call.arrays.items():
@@ -55,23 +59,22 @@ def passes_when_contiguous(subject: Subject, trial: Trial) -> bool:
                 layouts[name] = Layout((*(axis for axis in range(value.ndim) if axis != longest), longest))
     if not layouts:
         return False
-    rerun = subject.trials([trial.sample.relaid(layouts)])[0]
-    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+    return _is_tight(subject.trials([trial.sample.relaid(layouts)])[0])
 
 
 def needs_threads(subject: Subject, trial: Trial) -> bool:
     if trial.sample.threads == 1:
         return False
-    rerun = subject.trials([replace(trial.sample, threads=1)], [trial.reference])[0]
-    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+    return _is_tight(subject.trials([replace(trial.sample, threads=1)], [trial.reference])[0])
 
 
 def passes_unmasked(subject: Subject, trial: Trial) -> bool:
     arrays = trial.sample.call.arrays
     if "where" not in arrays:
         return False
-    rerun = subject.trial(trial.sample.with_arrays({**arrays, "where": np.ones_like(arrays["where"])}))
-    return rerun.outcome.status == "returned" and rerun.answer.fit.passed
+    return _is_tight(
+        subject.trial(trial.sample.with_arrays({**arrays, "where": np.ones_like(arrays["where"])}))
+    )
 
 
 def _in_float32(subject: Subject, trial: Trial) -> Answer | None:

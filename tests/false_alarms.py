@@ -4,8 +4,9 @@ import argparse
 import sys
 
 import stepwise
+from implementation import FOUNDING
 from sampling import described, elements
-from sound import FOUNDING, SOUND
+from sound import SOUND
 from subjects import subject_of, units
 
 from conformance.catalogue import OPERATORS

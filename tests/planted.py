@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from sound import Implementation, NewtonRsqrt, Rows, away_from_zero
+from implementation import Implementation, Rows, away_from_zero
+from sound import NewtonRsqrt
 from summations import LANES, Summation, sequential_total
 
 LONG_ROW = 4096

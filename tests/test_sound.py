@@ -2,8 +2,8 @@
 
 import pytest
 from false_alarms import alarms
+from implementation import FOUNDING
 from sampling import drawn, in_rotation, kinds_of
-from sound import FOUNDING
 
 from conformance.catalogue import OPERATORS
 

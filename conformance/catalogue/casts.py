@@ -18,6 +18,7 @@ from conformance.declarations import Arguments, Definition, Operator, Question, 
 from conformance.references.ball import Ball, to_integer
 from conformance.references.formats import DTYPES, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format
 from conformance.references.operators import casts
+from conformance.references.operators.tails import stored_format
 from conformance.signatures import ABSENT, Draw, Signature
 
 _ONE_LINE = {**common.ELEMENTWISE, "shares": {**common.ELEMENTWISE["shares"], "tiny": 0.125}}
@@ -269,7 +270,7 @@ LDEXP = Operator(
         Variant(
             _FACTOR_LEAVES_RANGE,
             shows_as_nan=True,
-            rewrite=instead(lambda x, y: casts.times_power(x, y, casts.format_of(x))),
+            rewrite=instead(lambda x, y: casts.times_power(x, y, stored_format(x))),
         ),
         Variant(
             _FACTOR_LEAVES_RANGE,

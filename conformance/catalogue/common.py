@@ -94,7 +94,7 @@ def default_eps(eps: float) -> Variant:
     return Variant(cause, {"eps": eps}, when=lambda arguments: "eps" not in arguments, combines=True)
 
 
-def default_axis(axis: int, instead: str = "") -> Variant:
+def default_axis(axis: int) -> Variant:
     name = {-1: "last", 0: "first", 1: "second"}[axis]
     cause = Cause(
         f"default-axis-{name}",

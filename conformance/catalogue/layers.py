@@ -214,7 +214,7 @@ NORM_EPS_PLACES = {
         ("eps-floors-squared-norm", "sqrt(max(|x|², eps))", normalization.eps_floors_variance),
     )
 }
-SECOND_AXIS = common.default_axis(1, "-1")
+SECOND_AXIS = common.default_axis(1)
 ACCEPTS_LONE = Variant(ACCEPTS_REFUSED, {"_refuses_lone": False}, _measures)
 BIASED_RUNNING_VARIANCE = Variant(
     Cause(

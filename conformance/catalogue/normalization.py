@@ -108,8 +108,8 @@ EPS_PLACES = {
 }
 DEFAULT_EPSILONS = {eps: common.default_eps(eps) for eps in (1e-5, 1e-6, 1e-3)}
 DEFAULT_AXES = {
-    "the last": common.default_axis(-1, "all axes"),
-    "the first": common.default_axis(0, "all axes"),
+    "the last": common.default_axis(-1),
+    "the first": common.default_axis(0),
 }
 ROUNDINGS = common.rounding_variants("away", _gives_integers)
 UNGUARDED = Variant(

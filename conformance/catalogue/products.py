@@ -126,7 +126,7 @@ EPS_PLACES = {
     )
 }
 DEFAULT_EPS = common.default_eps(1e-8)
-DEFAULT_AXIS = common.default_axis(1, "-1")
+DEFAULT_AXIS = common.default_axis(1)
 
 COSINE_SIMILARITY = Operator(
     products.cosine_similarity,

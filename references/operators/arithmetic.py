@@ -30,7 +30,8 @@ from conformance.references.ball import (
 from conformance.references.ball import maximum as larger
 from conformance.references.ball import minimum as smaller
 from conformance.references.formats import FORMATS, Format, promote
-from conformance.references.operators.casts import floor, format_of, rounded_to
+from conformance.references.operators.casts import floor, rounded_to
+from conformance.references.operators.tails import stored_format
 from conformance.references.regions import exact_dtype
 
 Binary = Callable[[Operand, Operand], Ball]
@@ -194,7 +195,7 @@ def quotient_after_remainder(x: Operand, y: Operand) -> Ball:
 def with_rest_flushed(x: Operand, y: Operand, own: Binary, other: Binary) -> Ball:
     """A subnormal fmod counts as zero, so its sign is never corrected."""
     rest = settled(apply(digits.FMOD, _exactly(x), _exactly(y)))
-    return where(abs(rest) < constant(format_of(x, y).smallest_normal), other(x, y), own(x, y))
+    return where(abs(rest) < constant(stored_format(x, y).smallest_normal), other(x, y), own(x, y))
 
 
 def rest_after_product(whole: Callable[[Ball], Ball]) -> Binary:
@@ -228,7 +229,7 @@ def power_through_log(x: Operand, y: Operand) -> Ball:
 
 
 def power_with_rounded_slope(x: Ball, y: Ball) -> Ball:
-    lowered = with_slopes(rounded_to(y - 1, format_of(x, y)))
+    lowered = with_slopes(rounded_to(y - 1, stored_format(x, y)))
     slope = where(y.equals(0), 0, y * power(x, lowered))
     is_changed = where(x < 0, abs(lowered - settled(y - 1)) > 0, 0)
     return choose(is_changed, with_slopes(power(held(x), y), (x, slope)), power(x, y))
@@ -239,12 +240,12 @@ def _in_range(size: Ball, stored: Format) -> Ball:
 
 
 def root_of_squares(x: Operand, y: Operand) -> Ball:
-    root = sqrt(_in_range(square(x) + square(y), format_of(x, y)))
+    root = sqrt(_in_range(square(x) + square(y), stored_format(x, y)))
     return differentiated_as(root, hypot(x, y))
 
 
 def log_of_exponentials(x: Operand, y: Operand) -> Ball:
-    total = _in_range(functions.exp(as_ball(x)) + functions.exp(as_ball(y)), format_of(x, y))
+    total = _in_range(functions.exp(as_ball(x)) + functions.exp(as_ball(y)), stored_format(x, y))
     return differentiated_as(functions.log(total), logaddexp(x, y))
 
 
@@ -275,7 +276,7 @@ def divide_with_slopes(x: Operand, y: Ball) -> Ball:
 
 def divide_with_inverse_square(x: Operand, y: Ball) -> Ball:
     """The slope by y is -x * y**-2, and that power has to stay in the range of y's format."""
-    stored = format_of(y)
+    stored = stored_format(y)
 
     def shares(g: Ball) -> Sequence[Ball]:
         return -(g * x) * _in_range(1 / _in_range(square(y), stored), stored), g / y

@@ -25,16 +25,11 @@ from conformance.references.ball import (
     with_gradient,
     with_slopes,
 )
-from conformance.references.formats import DTYPES, FLOAT64, FORMATS, DType, Format, promote
+from conformance.references.formats import DTYPES, FORMATS, DType, Format
+from conformance.references.operators.tails import stored_format
 from conformance.references.regions import exact_dtype
 
 _INF, _NAN = constant(math.inf), constant(math.nan)
-
-
-def format_of(*operands: Operand) -> Format:
-    """The float format that the plain arrays among them promote to."""
-    dtypes = [dtype for x in operands if isinstance(x, Ball) and (dtype := exact_dtype(x)) is not None]
-    return FORMATS.get(promote(*dtypes), FLOAT64) if dtypes else FLOAT64
 
 
 def rint(x: Ball, *, _ties: str = "even") -> Ball:
@@ -128,7 +123,7 @@ def ldexp(x: Ball, y: Ball | int) -> Ball:
 
 
 def nextafter(x: Ball, y: Ball) -> Ball:
-    stored = format_of(x, y)
+    stored = stored_format(x, y)
     if not (stored.has_infinity and exact_dtype(x) in FORMATS):
         raise ValueError("x must hold floats, of a format that has infinities.")
     return apply(digits.NEXT_AFTER, x, y, *map(constant, (2 * stored.unit, stored.smallest, stored.largest)))
@@ -160,7 +155,7 @@ def ldexp_with_int32_slope(x: Ball, y: Ball | int) -> Ball:
     shift = _shift(y)
     wrapped = where(shift.equals(31), constant(-(2.0**31)), apply(digits.SATURATING_SCALE, 1, shift))
     slope = where(maximum(shift < 0, shift > 31), 0, wrapped)
-    return with_slopes(ldexp(x, y), (x, rounded_to(slope, format_of(x))))
+    return with_slopes(ldexp(x, y), (x, rounded_to(slope, stored_format(x))))
 
 
 def ldexp_through_frexp(x: Ball, y: Ball | int, *, passes_edges: bool) -> Ball:
@@ -179,7 +174,7 @@ def ldexp_through_frexp(x: Ball, y: Ball | int, *, passes_edges: bool) -> Ball:
 
 def floor_of_sum(x: Ball) -> Ball:
     """floor(x + 0.5), with the sum rounded to the format of x."""
-    return floor(rounded_to(x + 0.5, format_of(x)))
+    return floor(rounded_to(x + 0.5, stored_format(x)))
 
 
 def through_int32(x: Ball, rounding: Callable[[Ball], Ball], *, saturates: bool) -> Ball:

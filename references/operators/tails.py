@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable
 
 from conformance.references import scalar
-from conformance.references.ball import Ball, apply, constant, loosen, where
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format
+from conformance.references.ball import Ball, Operand, apply, constant, loosen, where
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format, promote
 from conformance.references.primitives import Local, Primitive
 from conformance.references.regions import exact_dtype
 from conformance.references.tiers import Number, Tier
@@ -23,10 +23,10 @@ INF = constant(math.inf)
 _FACTORS = 8  # a tail may be an exponential times up to e**8, as x e**x is
 
 
-def stored_format(x: Ball) -> Format:
-    """Integers give float64."""
-    dtype = exact_dtype(x)
-    return FLOAT64 if dtype is None else FORMATS.get(dtype, FLOAT64)
+def stored_format(*operands: Operand) -> Format:
+    """The float format that the plain arrays among them promote to. Integers give float64."""
+    dtypes = [dtype for x in operands if isinstance(x, Ball) and (dtype := exact_dtype(x)) is not None]
+    return FORMATS.get(promote(*dtypes), FLOAT64) if dtypes else FLOAT64
 
 
 def working_format(x: Ball) -> Format:
