@@ -1,0 +1,1 @@
+"""Baselines, and the release gate that compares with one."""

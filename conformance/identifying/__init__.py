@@ -1,0 +1,1 @@
+"""Probe a black box for its conventions."""
