@@ -9,10 +9,11 @@ from typing import Any
 
 from conformance.calls import Call, mapped
 from conformance.catalogue import operator_named
+from conformance.declarations import Operator
 from conformance.graphs import graph_of
 from conformance.recipes import RECIPES, ROLES, VERSION, Source
 from conformance.references.formats import DTYPES
-from conformance.signatures import Layout, Operand
+from conformance.signatures import Layout, Operand, Signature
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Sample:
 
     def with_arrays(self, arrays: Mapping[str, Any], **changes: Any) -> Sample:
         laid = {name: mapped(self.layouts.get(name, Layout()).apply, value) for name, value in arrays.items()}
+        if (cotangent := changes.get("cotangent", self.call.cotangent)) is not None:
+            changes["cotangent"] = mapped(self.layouts.get("cotangent", Layout()).apply, cotangent)
         return replace(self, call=replace(self.call, arrays=laid, **changes))
 
     def relaid(self, layouts: Mapping[str, Layout]) -> Sample:
@@ -74,22 +77,26 @@ class Case:
 
     def samples(self) -> Iterator[Sample]:
         """One for each recipe. They share a signature, so a library that compiles does so once."""
-        operator, dtype = operator_named(self.operator), DTYPES[self.dtype]
-        layouts = {name: operand.layout for name, operand in self.operands.items()}
+        operator, signature = operator_named(self.operator), Signature(self.operands, self.params)
         for turn, recipe in enumerate(self.recipes):
-            source = Source((self.seed, turn), dtype, RECIPES[recipe], self.params)
-            arrays = source.arrays
-            for name, (shapes, role, layout, other) in self.operands.items():
-                own = source.in_dtype(DTYPES[other]) if other else source
-                filled = [
-                    layout.apply(ROLES[role](own, shape))
-                    for shape in (shapes if isinstance(shapes, list) else [shapes])
-                ]
-                arrays[name] = filled if isinstance(shapes, list) else filled[0]
-            call = Call(operator, arrays, self.params)
-            if self.gradient:
-                call = with_cotangent(call, source.cotangent)
-            yield Sample(call, layouts, self.threads, RECIPES[recipe].ordinariness)
+            source = Source((self.seed, turn), DTYPES[self.dtype], RECIPES[recipe], self.params)
+            yield replace(filled(operator, signature, source, self.gradient), threads=self.threads)
+
+
+def filled(operator: Operator, signature: Signature, source: Source, gradient: bool) -> Sample:
+    arrays = source.arrays
+    for name, (shapes, role, layout, other) in signature.operands.items():
+        own = source.in_dtype(DTYPES[other]) if other else source
+        parts = [
+            layout.apply(ROLES[role](own, shape))
+            for shape in (shapes if isinstance(shapes, list) else [shapes])
+        ]
+        arrays[name] = parts if isinstance(shapes, list) else parts[0]
+    call = Call(operator, arrays, signature.params)
+    layouts = {name: operand.layout for name, operand in signature.operands.items()}
+    return Sample(
+        with_cotangent(call, source.cotangent) if gradient else call, layouts, 1, source.recipe.ordinariness
+    )
 
 
 def with_cotangent(call: Call, fill: Any) -> Call:

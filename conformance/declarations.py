@@ -90,6 +90,8 @@ class Operator:
     scalars: tuple[str, ...] = ()  # inputs and tensors that may be Python numbers, which count as parameters
     differentiable: tuple[str, ...] = ("x",)
     typed: tuple[str, ...] = ()  # by default the differentiable ones, or else all inputs
+    # Each array's axes by name, as {"x": "... m k"}, where equal lengths would not tell which belong together.
+    dims: Mapping[str, str] = field(default_factory=dict)
     elementwise: bool = False  # each result comes from one element of each array, after broadcasting
     recipes: tuple[str, ...] = ()  # its own hard values, beside those that every operator gets
     shares: Mapping[str, float] = field(default_factory=dict)  # of a profile's signatures, by size; else 1

@@ -32,11 +32,15 @@ class Layout(NamedTuple):
 
     order: tuple[int, ...] = ()  # empty for C order
     step: int = 1
+    gap: int = 0  # elements after each line along the fastest axis, if the step is 1
 
     def source(self, name: str) -> str:
         """An expression for a copy of the named array that lies this way."""
         text = f"{name}.transpose{self.order}" if self.order else name
-        if self.step == 1:
+        if self.gap:
+            widths = f"[(0, 0)] * ({name}.ndim - 1) + [(0, {self.gap})]"
+            text = f"np.pad({text}, {widths}).copy()[..., :-{self.gap}]"
+        elif self.step == 1:
             text += ".copy()" if self.order else ""
         elif self.step < 0:
             text += "[..., ::-1].copy()[..., ::-1]"
@@ -49,7 +53,8 @@ class Layout(NamedTuple):
     def apply(self, array: Array) -> Array:
         # Even the stride of an axis of length 1 can choose a library's kernel, so none is left to chance.
         array = np.ravel(array).reshape(array.shape)
-        return array if self == Layout() or not array.ndim else eval(self.source("array"), {"array": array})
+        is_plain = self == Layout() or not array.ndim
+        return array if is_plain else eval(self.source("array"), {"array": array, "np": np})
 
 
 class Operand(NamedTuple):

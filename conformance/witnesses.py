@@ -99,8 +99,8 @@ def load(path: Path) -> Stored:
         raise UsageError(f"{path} is not a witness that can be read: {error}") from None
 
 
-def _layout(order: list[int], step: int) -> Layout:
+def _layout(order: list[int], step: int, gap: int = 0) -> Layout:
     # A layout is applied by running its source, so nothing but small integers may come from a file.
-    if int(step) not in (-1, 1, 2):
-        raise ValueError(f"a step of {step} is not a layout")
-    return Layout(tuple(map(int, order)), int(step))
+    if int(step) not in (-1, 1, 2) or int(gap) not in range(64):
+        raise ValueError(f"a step of {step} with a gap of {gap} is not a layout")
+    return Layout(tuple(map(int, order)), int(step), int(gap))

@@ -231,6 +231,7 @@ ATTENTION = Operator(
         ),
     ),
     tensors=("mask",),
+    dims={"query": "... l e", "key": "... s e", "value": "... s v", "mask": "... l s"},
     differentiable=("query", "key", "value"),
     recipes=("logits_spread_out",),
     shares={"tiny": 1.25, "strided": 0, "huge": 0},

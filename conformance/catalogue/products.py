@@ -131,6 +131,7 @@ DEFAULT_AXIS = common.default_axis(1)
 COSINE_SIMILARITY = Operator(
     products.cosine_similarity,
     similarities,
+    dims={"x": "...", "y": "..."},
     dtype=common.float_dtype,
     variants=(
         DEFAULT_EPS,
@@ -237,5 +238,6 @@ MATMUL = Operator(
         ),
     ),
     differentiable=("x", "y"),
+    dims={"x": "... m k", "y": "... k n"},
 )
 DOT = Operator(products.dot, factors, ("int8", "int32"), differentiable=("x", "y"), shares={"strided": 0})
