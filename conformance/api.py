@@ -11,6 +11,7 @@ import numpy as np
 from conformance import shortcuts
 from conformance.calls import Nested, as_array, device_for, dtype_named, leaves, mapped, parse_call
 from conformance.catalogue import operator_named
+from conformance.declarations import Operator
 from conformance.descriptions import array_text, difference
 from conformance.errors import UsageError
 from conformance.fits import Answer
@@ -24,7 +25,7 @@ from conformance.verdicts import Verdict, verdict_on
 
 
 def reference(
-    operator: str, /, *inputs: Any, cotangent: Any = None, device: str | None = None, **params: Any
+    operator: str | Operator, /, *inputs: Any, cotangent: Any = None, device: str | None = None, **params: Any
 ) -> Nested:
     """The correctly rounded result: NumPy arrays, or CuPy arrays if an input is on the GPU that computes it.
 
@@ -42,7 +43,7 @@ def _exported(array: Any) -> Any:
 
 
 def judge(
-    operator: str,
+    operator: str | Operator,
     /,
     *inputs: Any,
     output: Any,
@@ -63,7 +64,7 @@ def judge(
 
 
 def assert_conforms(
-    operator: str,
+    operator: str | Operator,
     /,
     *inputs: Any,
     output: Any,
@@ -96,20 +97,18 @@ def assert_conforms(
     raise AssertionError("\n".join([f"{verdict.grade.upper()}  {answer.call}", *lines]))
 
 
-def _glanced(operator: str, inputs: tuple[Any, ...], params: dict[str, Any], *rest: Any) -> Verdict | Answer:
+def _glanced(
+    operator: str | Operator, inputs: tuple[Any, ...], params: dict[str, Any], *rest: Any
+) -> Verdict | Answer:
     """The verdict, if a shortcut passes the answer. The arguments are those of `_answer`."""
     output, cotangent, accumulator, intermediates, device = rest
-    words: list[Hashable] = [operator, len(inputs), *params]
+    words: list[Hashable] = [operator_named(operator), len(inputs), *params]
     values = [*inputs, *params.values(), output]
     if cotangent is not None or accumulator is not None or intermediates is not None:
         words.append(None)
         values[-1:] = cotangent, output, accumulator, intermediates
     arrays: list[Array] = []
-    if (
-        device not in (None, "cpu")
-        or type(operator) is not str
-        or not shortcuts.describe(values, words, arrays)
-    ):
+    if device not in (None, "cpu") or not shortcuts.describe(values, words, arrays):
         return _answer(operator, inputs, params, *rest)
     key, answer = tuple(words), None
     if found := shortcuts.known(key):
@@ -124,7 +123,7 @@ def _glanced(operator: str, inputs: tuple[Any, ...], params: dict[str, Any], *re
 
 
 def _answer(
-    operator: str,
+    operator: str | Operator,
     inputs: tuple[Any, ...],
     params: dict[str, Any],
     output: Any,
@@ -150,7 +149,7 @@ def _answer(
         parts = list(leaves(output))
     elif len(graph.outputs) > 1 and call.gradient:
         raise UsageError(
-            f"{operator} has gradients for {' and '.join(call.wrt)}. "
+            f"{call.operator.name} has gradients for {' and '.join(call.wrt)}. "
             "Pass them as a tuple, with None for any to leave out."
         )
     if all(part is None for part in parts):

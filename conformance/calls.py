@@ -91,7 +91,7 @@ class Call:
         """Equal for calls that have the same graph."""
         kinds = [isinstance(value, list) and len(value) for value in self.arrays.values()]
         arrays = [(array.shape, array.dtype.char, array.itemsize) for array in self.flat]
-        return repr((self.operator.name, self.gradient, list(self.arrays), kinds, arrays, self.params))
+        return repr((self.operator.serial, self.gradient, list(self.arrays), kinds, arrays, self.params))
 
     @property
     def size(self) -> int:

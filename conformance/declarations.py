@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from conformance.causes import Cause
@@ -90,7 +91,7 @@ class Operator:
     scalars: tuple[str, ...] = ()  # inputs and tensors that may be Python numbers, which count as parameters
     differentiable: tuple[str, ...] = ("x",)
     typed: tuple[str, ...] = ()  # by default the differentiable ones, or else all inputs
-    # Each array's axes by name, as {"x": "... m k"}, where equal lengths would not tell which belong together.
+    # Each array's axes, as {"x": "... m k"}, where equal lengths would not tell which belong together.
     dims: Mapping[str, str] = field(default_factory=dict)
     elementwise: bool = False  # each result comes from one element of each array, after broadcasting
     recipes: tuple[str, ...] = ()  # its own hard values, beside those that every operator gets
@@ -107,6 +108,7 @@ class Operator:
     # Whether an elementwise definition has a jump inside. It then takes `_answer`, and follows its side.
     has_inner_jump: Callable[[Arguments], object] = lambda arguments: False
     mirror: Callable[[Arguments], tuple[Arguments, tuple[int, ...]] | None] | None = None
+    serial: int = field(default_factory=count().__next__, init=False)  # users' operators may share a name
 
     @property
     def name(self) -> str:

@@ -132,6 +132,11 @@ def _made(answer: Answer, arrays: list[Array], given: dict[str, Any]) -> Shortcu
     return Shortcut(answer) if is_small and not answer.mismatch(graph) else None
 
 
+def forget_shortcuts() -> None:
+    with _adding:
+        _shortcuts.clear()
+
+
 def known(key: Hashable) -> tuple[Shortcut | None, int] | None:
     return _shortcuts.get(key)
 

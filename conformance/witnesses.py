@@ -15,6 +15,7 @@ import numpy as np
 from conformance.calls import dtype_named, mapped, parse_call
 from conformance.cases import Sample
 from conformance.catalogue import operator_named
+from conformance.declarations import Operator
 from conformance.errors import UsageError
 from conformance.references.formats import Array
 from conformance.signatures import Layout
@@ -61,7 +62,8 @@ def pack(stored: Stored) -> tuple[bytes, str]:
     return file.getvalue(), digest.hexdigest()[:8]
 
 
-def load(path: Path) -> Stored:
+def load(path: Path, operator: Operator | None = None) -> Stored:
+    """`operator` is the one that the witness must be of."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > _LARGEST:
@@ -78,7 +80,9 @@ def load(path: Path) -> Stored:
                 name: mapped(lambda entry: read(entry["member"]).view(dtype_named(entry["dtype"])), entries)
                 for name, entries in fields["values"].items()
             }
-        operator = operator_named(fields["operator"])
+        operator = operator or operator_named(fields["operator"])
+        if operator.name != fields["operator"]:
+            raise ValueError(f"it is of {fields['operator']}, not of {operator.name}")
         values |= fields["params"]
         inputs, cotangent = [values.pop(name) for name in operator.inputs], values.pop("cotangent", None)
         call = parse_call(operator, inputs, values, cotangent)

@@ -74,9 +74,9 @@ def _tamed() -> Iterator[None]:
             leave(status)
         raise SystemExit(status)
 
-    with patch.object(os, "_exit", exit_gently), warnings.catch_warnings(action="ignore"):
-        with np.errstate(all="ignore"):
-            yield
+    quiet = warnings.catch_warnings(action="ignore")
+    with patch.object(os, "_exit", exit_gently), quiet, np.errstate(all="ignore"):
+        yield
 
 
 @contextmanager

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from conformance.references import scalar
-from conformance.references.ball import Ball, Operand, apply, constant, loosen, where
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, Format, promote
+from conformance.references.ball import Ball, Operand, View, apply, constant, loosen, where
+from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, DType, Format, promote
 from conformance.references.primitives import Local, Primitive
 from conformance.references.regions import exact_dtype
 from conformance.references.tiers import Number, Tier
@@ -23,9 +24,20 @@ INF = constant(math.inf)
 _FACTORS = 8  # a tail may be an exponential times up to e**8, as x e**x is
 
 
+@dataclass(eq=False, repr=False)
+class Intermediate(View):
+    """Its operand, as the argument of one step of a longer definition on arrays of this dtype."""
+
+    dtype: DType
+
+
+def _dtype_of(x: Ball) -> DType | None:
+    return x.dtype if isinstance(x, Intermediate) else exact_dtype(x)
+
+
 def stored_format(*operands: Operand) -> Format:
     """The float format that the plain arrays among them promote to. Integers give float64."""
-    dtypes = [dtype for x in operands if isinstance(x, Ball) and (dtype := exact_dtype(x)) is not None]
+    dtypes = [dtype for x in operands if isinstance(x, Ball) and (dtype := _dtype_of(x)) is not None]
     return FORMATS.get(promote(*dtypes), FLOAT64) if dtypes else FLOAT64
 
 
@@ -43,7 +55,8 @@ def gaussian(exponent: float) -> float:
 
 def horizon(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -> float:
     """Beyond it a tail rounds to zero and its reciprocal overflows; a slope does so for any cotangent."""
-    return decay((_FACTORS - math.log(working_format(x).smallest)) * (2 if for_slope else 1))
+    factors = for_slope + isinstance(x, Intermediate)  # a later step may multiply it by any number too
+    return decay((_FACTORS - math.log(working_format(x).smallest)) * (1 + factors))
 
 
 def _saturate(tier: Tier, x: Number, limit: Number) -> Local:
