@@ -188,7 +188,7 @@ def parse_call(
         elif Ball in operator.kinds[name] and (name in operator.inputs or value is not None):
             given[name] = value
         else:
-            params[name] = _parameter(operator, name, value)
+            params[name] = parameter_value(operator, name, value)
     for name, parameter in operator.parameters.items():
         if parameter.default is parameter.empty and params.get(name) is None:
             raise UsageError(f"{operator.name} needs the parameter {name}.")
@@ -243,7 +243,7 @@ def _number(name: str, value: float) -> float:
     return value
 
 
-def _parameter(operator: Operator, name: str, value: Any) -> Any:
+def parameter_value(operator: Operator, name: str, value: Any) -> Any:
     """Plain Python values, checked against the definition's annotation."""
     kinds = operator.kinds[name]
     if value is None and NoneType in kinds:

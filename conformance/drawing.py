@@ -23,7 +23,7 @@ from conformance.cases import Case
 from conformance.catalogue import operator_named
 from conformance.declarations import FLOATS, Operator
 from conformance.profiles import SIZES, Profile
-from conformance.recipes import RECIPES
+from conformance.recipes import RECIPES, recipes_for
 from conformance.references.ball import Shape
 from conformance.signatures import OWN_DTYPE, Draw, Operand, Signature
 
@@ -136,14 +136,10 @@ def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signa
 
 
 def _recipes(operator: Operator, dtype: str, size: str, signature: Signature, turn: int) -> tuple[str, ...]:
-    elements, kind = sum(map(math.prod, _shapes(signature))), "f" if dtype in FLOATS else "i"
-    common = [name for name, each in RECIPES.items() if kind in each.kinds and "+" not in each.kinds]
-    own = [name for name in operator.recipes if kind in (RECIPES[name].kinds or "f")]
-    names = [
-        name
-        for name in common + own
-        if not (RECIPES[name].extreme and dtype == "float64" and elements > _ARB_ELEMENTS)
-    ]
+    elements, every = sum(map(math.prod, _shapes(signature))), recipes_for(operator.recipes, dtype in FLOATS)
+    own = every[len(recipes_for((), dtype in FLOATS)) :]
+    is_beyond_arb = dtype == "float64" and elements > _ARB_ELEMENTS
+    names = [name for name in every if not (RECIPES[name].extreme and is_beyond_arb)]
     if not elements:
         return (names[0],)
     if size not in _RECIPES_PER_CASE:

@@ -7,7 +7,7 @@ every platform and NumPy version. Changing what a recipe makes must raise VERSIO
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +39,13 @@ def recipe(ordinariness: float, kinds: str = "f", *, extreme: bool = False) -> C
         return fill
 
     return register
+
+
+def recipes_for(own: Sequence[str], is_float: bool) -> list[str]:
+    """Those that every operator gets, and then an operator's own."""
+    kind = "f" if is_float else "i"
+    common = [name for name, each in RECIPES.items() if kind in each.kinds and "+" not in each.kinds]
+    return common + [name for name in own if kind in (RECIPES[name].kinds or "f")]
 
 
 def role(fill: Callable[[Source, Shape], Array]) -> Callable[[Source, Shape], Array]:

@@ -1,0 +1,54 @@
+"""Values for a signature, within a kernel's limits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from conformance.cases import Sample, filled
+from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits, confined
+from conformance.recipes import RECIPES, Source, recipes_for
+from conformance.references.formats import DTYPES, FORMATS, Array
+from conformance.signatures import Signature
+
+
+def recipe_names(limits: Limits, dtype: str, gradient: bool) -> list[str]:
+    names = recipes_for(limits.operator.recipes, DTYPES[dtype] in FORMATS)
+    if not limits.has_usual_values(limits.operator.inputs[0]):
+        return names
+    # What NaN does to a gradient depends on the formula, and a loss shows it before the backward pass.
+    left_out = ("infinite", "one_nan") if gradient else ("infinite",)
+    return [name for name in names if name not in left_out and not RECIPES[name].extreme]
+
+
+def _usual(array: Array) -> Array:
+    """NaN stays, and so does -inf, which masks."""
+    if array.dtype not in FORMATS:
+        return array
+    values = array.astype(np.float64)
+    is_beyond = (np.abs(values) > USUAL_LARGEST) & (values != -np.inf)
+    if not is_beyond.any():
+        return array
+    largest = min(USUAL_LARGEST, FORMATS[array.dtype].largest)
+    return np.where(is_beyond, np.copysign(largest, values), values).astype(array.dtype)
+
+
+def within(limits: Limits, sample: Sample) -> Sample:
+    arrays: dict[str, Any] = dict(sample.call.arrays)
+    for name, array in arrays.items():
+        arrays[name] = _usual(array) if limits.has_usual_values(name) else array
+        if array.dtype == sample.call.dtype:  # not labels or masks
+            arrays[name] = confined(arrays[name], limits.values.get(name, EVERYTHING))
+    if "ignore_index" in limits.operator.parameters and "ignore_index" not in (*limits.fixed, *limits.named):
+        arrays["target"] = np.maximum(arrays["target"], arrays["target"].dtype.type(0))
+    is_same = all(arrays[name] is array for name, array in sample.call.arrays.items())
+    return sample if is_same else sample.with_arrays(arrays)
+
+
+def sample_of(
+    limits: Limits, signature: Signature, dtype: str, recipe: str, seed: int, gradient: bool = False
+) -> Sample:
+    source = Source((seed,), DTYPES[dtype], RECIPES[recipe], signature.params)
+    sample = filled(limits.operator, signature, source, gradient)
+    return within(limits, sample)
