@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from conformance.api import assert_conforms, judge, reference
+    from conformance.checking.api import check
+    from conformance.checking.outcome import Check
+    from conformance.custom import operator
     from conformance.errors import UsageError
+    from conformance.identifying.api import identify
     from conformance.references.ball import Refused
     from conformance.references.gpu.devices import NoDevice
     from conformance.references.truth import Undecided
@@ -13,23 +17,31 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Check",
     "NoDevice",
     "Refused",
     "Undecided",
     "UsageError",
     "Verdict",
     "assert_conforms",
+    "check",
+    "identify",
     "judge",
+    "operator",
     "reference",
 ]
 
 # Importing the package must cost nothing, so each name is fetched on first use.
 _HOMES = {
+    "Check": "checking.outcome",
     "NoDevice": "references.gpu.devices",
     "Refused": "references.ball",
     "Undecided": "references.truth",
     "UsageError": "errors",
     "Verdict": "verdicts",
+    "check": "checking.api",
+    "identify": "identifying.api",
+    "operator": "custom",
 }
 
 
