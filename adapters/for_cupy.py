@@ -37,6 +37,7 @@ class CuPy(Adapter):
     namespace = "cp"
     bindings = composed(DIALECT) | CUPY | {"normalize": _normalize}
     devices = ("cuda",)
+    refusals = "should be installed to use this feature"  # cdist needs cuVS
     forget = "cp.get_default_memory_pool().free_all_blocks()"
     touch_gpu = "cp.asnumpy(cp.asarray(np.ones(1)) + 1)"  # a kernel, so that a missing NVRTC shows too
     switches = (

@@ -40,9 +40,13 @@ def to_cupy(array: Any) -> Any:
     torch = sys.modules.get("torch")
     if isinstance(array, cupy.ndarray):
         return array
+    byte, name = np.uint8, str(array.dtype).removeprefix("torch.")
+    if torch and isinstance(array, torch.Tensor):
+        array, byte = array.detach().resolve_conj().resolve_neg(), torch.uint8
     with cupy.cuda.Device(gpu_index(array)):
-        is_tensor = torch and isinstance(array, torch.Tensor)
-        return cupy.from_dlpack(array.detach().resolve_conj().resolve_neg() if is_tensor else array)
+        if name.startswith("float8"):  # which CuPy holds, but does not take from DLPack
+            return cupy.from_dlpack(array.view(byte)).view(dtype_named(name))
+        return cupy.from_dlpack(array)
 
 
 def _from_torch(torch: Any, tensor: Any) -> NDArray[Any]:

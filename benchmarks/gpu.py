@@ -1,6 +1,11 @@
-"""`judge` on a GPU against upcasting to float64 there and calling `assert_close`. It needs a card."""
+"""`judge` on a GPU against upcasting to float64 there and calling `assert_close`. It needs a card.
+
+Arguments name the operators.
+"""
 
 import contextlib
+import sys
+from collections.abc import Iterator
 
 import cupy
 import torch
@@ -10,27 +15,37 @@ from timing import best_times, table
 import conformance
 
 SHAPE = (2**18, 2**10)
-# The arrays of the input's size that a verdict cannot do without reading.
-LEAST_READS = {"sum": 1, "var": 1, "normalize": 2}
+ON_BOTH_AXES = ("sum", "var", "normalize")
+ON_ROWS = ("cosine_similarity", "cumsum", "sort")
 
 
 def bandwidth() -> float:
     """Bytes per second of a plain copy, counting what it reads and what it writes."""
-    source = torch.empty(SHAPE, device="cuda")
+    source = torch.randn(SHAPE, device="cuda")
     target = torch.empty_like(source)
-    (seconds,) = best_times(lambda: (target.copy_(source), torch.cuda.synchronize()))
-    return 2 * source.nbytes / seconds
+    (seconds,) = best_times(lambda: ([target.copy_(source) for _ in range(20)], torch.cuda.synchronize()))
+    return 20 * 2 * source.nbytes / seconds
 
 
-def contest(job: Job, x: torch.Tensor, peak: float) -> list[str]:
-    output = job.compute(x)
+def chosen_jobs() -> Iterator[Job]:
+    yield from (job for axis in (1, 0) for job in jobs(SHAPE, axis) if job.operator in ON_BOTH_AXES)
+    yield from (job for job in jobs(SHAPE, 1) if job.operator in ON_ROWS)
+    yield Job("add", {}, torch.add, 2)
+    yield Job("gelu", {}, torch.nn.functional.gelu)
+    yield Job("softmax", {"axis": 1}, lambda x: x.softmax(1))
+
+
+def contest(job: Job, peak: float) -> list[str]:
+    inputs = [torch.randn(SHAPE, device="cuda") for _ in range(job.inputs)]
+    output = job.compute(*inputs)
 
     def ours() -> None:
-        assert conformance.judge(job.operator, x, output=output, **job.params).passed
+        verdict = conformance.judge(job.operator, *inputs, output=output, **job.params)
+        assert verdict.passed, (job, verdict)
 
     def theirs() -> None:
-        with contextlib.suppress(AssertionError):
-            torch.testing.assert_close(output, job.compute(x.double()).float())
+        with contextlib.suppress(AssertionError):  # its default tolerance refuses some sound results
+            torch.testing.assert_close(output, job.compute(*(each.double() for each in inputs)).float())
         torch.cuda.synchronize()
 
     our_time, their_time = best_times(ours, theirs)
@@ -41,22 +56,18 @@ def contest(job: Job, x: torch.Tensor, peak: float) -> list[str]:
     before = torch.cuda.memory_allocated()
     theirs()
     memory = pool.total_bytes() / (torch.cuda.max_memory_allocated() - before)
-    share = LEAST_READS[job.operator] * x.nbytes / our_time / peak
-    times = f"{their_time / our_time:.1f}× ({1000 * our_time:.2f} ms)"
-    return [job.operator, str(job.params["axis"]), times, f"{memory:.0%}", f"{share:.0%}"]
+    # No verdict can do with less than one read of each array.
+    share = sum(each.nbytes for each in (*inputs, output)) / our_time / peak
+    times = [f"{1000 * seconds:.2f} ms" for seconds in (our_time, their_time)]
+    axis = str(job.params.get("axis", ""))
+    return [job.operator, axis, *times, f"{their_time / our_time:.2g}×", f"{memory:.1%}", f"{share:.0%}"]
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    data, copying = torch.randn(SHAPE, device="cuda"), bandwidth()
-    rows = [
-        contest(job, data, copying)
-        for axis in (1, 0)
-        for job in jobs(SHAPE, axis)
-        if job.operator in LEAST_READS
-    ]
+    copying = bandwidth()
+    names = sys.argv[1:]
+    rows = [contest(job, copying) for job in chosen_jobs() if job.operator in names or not names]
     card = f"{torch.cuda.get_device_name()}, which copies {copying / 1e9:.0f} GB/s"
     print(f"judge on 2²⁸ float32 elements, {card}\n")
-    print(
-        table("operator|axis|speed-up (our time)|our share of its extra memory|share of the bandwidth", rows)
-    )
+    print(table("operator|axis|judge|upcast|speed-up|share of its extra memory|share of the bandwidth", rows))

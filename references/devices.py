@@ -27,7 +27,7 @@ class Pass(NamedTuple):
     pace: Sequence[int]  # how slowly each axis moves through memory
     sources: Sequence[Layout]  # the stage's own, and then any further operand of `last`
     last: Kernel | None  # what the result goes through before it is stored
-    targets: Sequence[Layout]
+    targets: Sequence[Layout]  # on a GPU there may be none, and a summary's address in their place
 
 
 class Job(Protocol):

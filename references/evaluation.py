@@ -112,7 +112,7 @@ class CompiledEvaluation:
         blas = rewrites(self.kernels.tier) if self.device.is_host else ()
         return planner(root, self.arithmetic.limited, inlines=inlines, blas=blas)
 
-    def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
+    def _last_pass(self, root: Ball, got: Array | None) -> tuple[Stage, list[Buffer]]:
         plan = self._planner(root)
         if not plan.inlines:  # operands first, since a chain of single steps is too deep to recurse along
             for node in walk(root, into=lambda node: node not in self.buffers and exact_dtype(node) is None):
@@ -122,10 +122,22 @@ class CompiledEvaluation:
         sources = self._sources(plan, stage)
         if got is not None:
             sources.append(_buffer(self.device, self.device.put(got)))
+        return stage, sources
+
+    def answer(self, root: Ball, question: Question, got: Array | None) -> Answer:
+        stage, sources = self._last_pass(root, got)
         last = self.kernels.answer(question.kind, question.integer)
         targets = ((question.value_dtype(self.device), ("head",)), (_FLAGS, ("error",)))
         values, flags = self._run(stage, sources, last, targets, _settings(self.arithmetic, question.dtype))
         return Answer(values.array, flags.array)
+
+    def gather(self, root: Ball, question: Question, got: Array, summary: int) -> None:
+        """On a GPU, compare without storing each element's error and flags. See `Card.summary`."""
+        stage, sources = self._last_pass(root, got)
+        job, _ = self._job(stage, sources, self.kernels.answer(question.kind, question.integer), ())
+        if job:
+            addresses = [*(each.address for each in sources), summary]
+            self.launch(job, _settings(self.arithmetic, question.dtype), addresses)
 
     def planes(self, root: Ball) -> dict[str, Array]:
         """The values, radii and budgets of a computed node."""
@@ -186,15 +198,20 @@ class CompiledEvaluation:
     def _run(
         self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: _Targets, settings: Array
     ) -> list[Buffer]:
-        layouts = ((each.array.dtype, each.array.strides, each.planes) for each in sources)
-        key = (self.device, self.kernels, last, targets, *layouts)
-        if key not in stage.jobs:
-            stage.jobs[key] = self._prepare(stage, sources, last, targets)
-        job, allocations = stage.jobs[key]
+        job, allocations = self._job(stage, sources, last, targets)
         results = [allocation.make(self.device) for allocation in allocations]
         if job:
             self.launch(job, settings, [each.address for each in (*sources, *results)])
         return results
+
+    def _job(
+        self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: _Targets
+    ) -> tuple[Job | None, list[_Allocation]]:
+        layouts = ((each.array.dtype, each.array.strides, each.planes) for each in sources)
+        key = (self.device, self.kernels, last, targets, *layouts)
+        if key not in stage.jobs:
+            stage.jobs[key] = self._prepare(stage, sources, last, targets)
+        return stage.jobs[key]
 
     def _prepare(
         self, stage: Stage, sources: list[Buffer], last: Kernel | None, targets: _Targets

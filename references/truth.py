@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from conformance.references.blocks import (
 )
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
+from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.formats import FLOAT64, Array, DType
+from conformance.references.gpu.arrays import Postponed
+from conformance.references.gpu.card import Card
 from conformance.references.ladder import Rung, has_sums, is_bulk, is_narrow, ladder, needs_fusing
 from conformance.references.plain import PlainArrays, device_of
 from conformance.references.questions import Answer, Evaluation, Question
@@ -83,6 +87,14 @@ def flushes_subnormals() -> bool:
     return _SUBNORMAL + _SUBNORMAL == 0
 
 
+def _require_subnormals() -> None:
+    if flushes_subnormals():
+        raise Undecided(
+            "This thread flushes subnormal numbers to zero, so the reference would be wrong. "
+            "Turn that off first, for example with torch.set_flush_denormal(False)."
+        )
+
+
 class Truth:
     """The graphs over one set of input arrays. What one question computed, the next one reuses."""
 
@@ -106,10 +118,27 @@ class Truth:
         return values if values.dtype == dtype else values.astype(dtype)
 
     def compare(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Comparison:
-        values, flags = self._ask(
-            root, Question("compare", got.dtype, arithmetic), got, is_narrow(arithmetic)
-        )
+        question = Question("compare", got.dtype, arithmetic)
+        answer = partial(self._ask, root, question, got, is_narrow(arithmetic))
+        if isinstance(card := self.device, Card) and (summary := self._summary(card, root, question, got)):
+            once, (largest, union) = cache(answer), summary
+            ulps: Any = Postponed(card, lambda: once().values, largest)
+            return Comparison(ulps, cast(Any, Postponed(card, lambda: once().flags)), union)
+        values, flags = answer()
         return Comparison(values, flags, _union(flags))
+
+    def _summary(self, card: Card, root: Ball, question: Question, got: Array) -> tuple[float, int] | None:
+        """The largest error and the union of a large comparison, if one block and one tier settle them."""
+        while isinstance(root, Reshape):
+            (root,) = root.operands
+        if not self._fuses(root, question) or block_split(root, question.arithmetic.limited, card):
+            return None
+        _require_subnormals()
+        rung = ladder(root, question, narrow=is_narrow(question.arithmetic), fuses=True)[0]
+        evaluation = self._evaluation(root, question, rung, fuses=True)
+        assert isinstance(evaluation, CompiledEvaluation)
+        largest, union = card.summary(partial(evaluation.gather, root, question, got.reshape(root.shape)))
+        return (largest, union) if is_settled(union) else None
 
     def glance(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Answer:
         """Like `compare`, but at the lowest precision only."""
@@ -151,11 +180,7 @@ class Truth:
     def _ask(
         self, root: Ball, question: Question, got: Array | None, narrow: bool, climbs: bool = True
     ) -> Answer:
-        if flushes_subnormals():
-            raise Undecided(
-                "This thread flushes subnormal numbers to zero, so the reference would be wrong. "
-                "Turn that off first, for example with torch.set_flush_denormal(False)."
-            )
+        _require_subnormals()
         if isinstance(root, Reshape):
             (inner,) = root.operands
             answer = self._ask(
@@ -200,19 +225,21 @@ class Truth:
         pieces = cut.bind(self.plain.__getitem__, chosen)
         return Truth(self.plain | pieces, self.effort, self.device), cut.root
 
+    def _evaluation(self, root: Ball, question: Question, rung: Rung, *, fuses: bool) -> Evaluation:
+        key = rung, question.arithmetic
+        if key not in self._evaluations:
+            if work(root) > BLOCK_ELEMENTS:
+                self._evaluations.clear()
+            self._evaluations[key] = rung.evaluation(question.arithmetic, self.plain, fuses=fuses)
+        return self._evaluations[key]
+
     def _in_blocks(
         self, root: Ball, question: Question, got: Array | None, rung: Rung, fuses: bool
     ) -> Answer:
         split = rung.tier and block_split(root, question.arithmetic.limited, self.device)
         fuses = fuses or (not self.device.is_host and needs_fusing(root))
         if not split:
-            if (rung, question.arithmetic) not in self._evaluations:
-                if work(root) > BLOCK_ELEMENTS:
-                    self._evaluations.clear()
-                self._evaluations[rung, question.arithmetic] = rung.evaluation(
-                    question.arithmetic, self.plain, fuses=fuses
-                )
-            return self._evaluations[rung, question.arithmetic].answer(root, question, got)
+            return self._evaluation(root, question, rung, fuses=fuses).answer(root, question, got)
         axis, extent = split
         # What a card has no room for is gathered on the host.
         home = self.device if self.device.has_room(root.size * ANSWER_BYTES) else HOST

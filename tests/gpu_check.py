@@ -1,20 +1,23 @@
 """`make gpu-check`: the GPU back end against the CPU's, bit for bit. Arguments name the operators.
 
-With a card it runs there, then runs the GPU targets and the benchmark. Without one it runs the same
-CUDA source on the host, and compiles every kernel that ran to a cubin with NVRTC.
+With a card it runs there, then runs gpu_on_card.py, the GPU targets and the benchmark. Without one it
+runs the same CUDA source on the host, and compiles every kernel that ran to a cubin with NVRTC.
 """
 
 import os
 import subprocess
 import sys
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from conformance.adapters.serve import one_line
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
 from conformance.diagnosis import loosest
@@ -24,13 +27,15 @@ from conformance.profiles import Profile
 from conformance.references import ladder
 from conformance.references.ball import Refused
 from conformance.references.cpu.threads import thread_count
-from conformance.references.gpu.devices import NoDevice, device_named
+from conformance.references.gpu.devices import NoDevice, device_named, is_emulated
 from conformance.references.truth import Effort, Undecided
+from conformance.reports.model import Results
 from conformance.runs import drawn_cases
 from conformance.truths import Reference
 
 PROFILE = Profile(tiny=2, medium=0.5, long=0.25, huge=0)
 ARCHITECTURE = "90"
+ROOT, REPORT = Path(__file__).parents[1], Path("conformance-report/gpu")
 EFFORT = Effort(last_digits=2**13)
 
 
@@ -66,6 +71,14 @@ def difference(call):
     return None
 
 
+def _difference_or_error(call):
+    try:
+        return difference(call)
+    except Exception as error:  # one call must not hide the others
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return f"{one_line(error)} ({place.name}, line {place.lineno})"
+
+
 def check(cases, fused, step=2):
     """How many calls, those that differ, and the kernels that ran. `fused` is the path of large arrays."""
     if fused:  # each of these compiles kernels of its own
@@ -75,7 +88,9 @@ def check(cases, fused, step=2):
     calls = [sample.call for turn, samples in batches for sample in samples[turn % step : 36 : step]]
     ladder._WORTH_FUSING = 1 if fused else threshold
     try:
-        differing = [f"{found}: {call}, {call.dtype}" for call in calls if (found := difference(call))]
+        differing = [
+            f"{found}: {call}, {call.dtype}" for call in calls if (found := _difference_or_error(call))
+        ]
     finally:
         ladder._WORTH_FUSING = threshold
     return len(calls), differing, getattr(device_named("cuda").driver, "sources", set())
@@ -99,22 +114,15 @@ def cubin_size(source):
     return size
 
 
-def main():
-    started = time.monotonic()
-    try:
-        card = device_named("cuda").describe()["card"]
-    except NoDevice as absence:
-        card, os.environ["CONFORMANCE_EMULATE_GPU"] = None, "1"
-        print(absence, "The CUDA source will be built for the host instead.", flush=True)
-    names, workers = sys.argv[1:] or list(OPERATORS), thread_count()
+def against_the_cpu(names, *, emulated, named):
+    """Whether no call differs."""
+    workers = thread_count()
     cases = drawn_cases(names, PROFILE, 0, workers)
     # g++ takes seconds for a fused kernel, so the host fuses only some operators unless they are named.
-    kinds = [(name, False) for name in names] + [
-        (name, True) for name in names[:: 1 if card or sys.argv[1:] else 4]
-    ]
+    kinds = [(name, True) for name in names[:: 4 if emulated and not named else 1]]
+    kinds += [(name, False) for name in names]
     tasks = [([each for each in cases if each.operator == name], fused) for name, fused in kinds]
-    os.environ["CONFORMANCE_THREADS"] = "1"
-    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(workers, get_context("spawn"), _on_one_thread) as pool:
         results = list(pool.map(check, *zip(*tasks, strict=True)))
         differing = [each for _, found, _ in results for each in found]
         print(
@@ -124,36 +132,59 @@ def main():
             sep=" " if not differing else "\n  ",
             flush=True,
         )
-        if not card:
+        if emulated:
             sizes = list(pool.map(cubin_size, set().union(*(sources for _, _, sources in results))))
             print(f"{len(sizes)} kernels compiled to cubins for sm_{ARCHITECTURE}")
-    del os.environ["CONFORMANCE_THREADS"]
+    return not differing
+
+
+def _on_one_thread():
+    os.environ["CONFORMANCE_THREADS"] = "1"
+    threadpool_limits(1)
+
+
+def _succeeds(*words):
+    return subprocess.run([sys.executable, *words]).returncode == 0
+
+
+def on_the_card(selection):
+    return _succeeds("-m", "pytest", "-q", "--tb=short", ROOT / "tests" / "gpu_on_card.py", *selection)
+
+
+def run_the_targets(names):
+    """Whether the run ends, and finds no fault in the suite's own columns. The libraries have many."""
+    words = ["--target", "cupy,torch:cuda,jax:cuda:jit", "--profile", "quick", "--dtype", "float32,bfloat16"]
+    if not _succeeds("-m", "conformance", "run", *words, "--op", ",".join(names), "--out", REPORT):
+        return False
+    findings = Results.from_json((REPORT / "results.json").read_text()).findings
+    return not any(each.target.startswith("conformance:") for each in findings)
+
+
+def main():
+    try:
+        card = device_named("cuda").describe()["card"] if not is_emulated() else None
+    except NoDevice as absence:
+        card, os.environ["CONFORMANCE_EMULATE_GPU"] = None, "1"
+        print(absence, "The CUDA source will be built for the host instead.", flush=True)
+    named = sys.argv[1:]
+    names = named or list(OPERATORS)
+    parts = {"Against the CPU": lambda: against_the_cpu(names, emulated=not card, named=named)}
     if card:
-        targets = [
-            "--target",
-            "cupy,torch:cuda,jax:cuda:jit",
-            "--profile",
-            "quick",
-            "--dtype",
-            "float32,bfloat16",
-        ]
-        subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                "conformance",
-                "run",
-                *targets,
-                "--jobs",
-                str(min(workers, 8)),
-                "--out",
-                "conformance-report/gpu",
-            ],
-            check=True,
+        parts |= {
+            "Users' arrays": lambda: on_the_card(["-n", "4", "-k", "not full_card"]),
+            "A full card": lambda: on_the_card(["-k", "full_card"]),
+            "The targets": lambda: run_the_targets(names),
+            "The benchmark": lambda: _succeeds(ROOT / "benchmarks" / "gpu.py", *named),
+        }
+    started, passed = time.monotonic(), []
+    for title, part in parts.items():
+        begun = time.monotonic()
+        passed.append(part())
+        print(
+            f"{title}: {'passed' if passed[-1] else 'FAILED'} ({time.monotonic() - begun:.0f} s)", flush=True
         )
-        subprocess.run([sys.executable, Path(__file__).parents[1] / "benchmarks" / "gpu.py"], check=True)
     print(f"Ran on {card}" if card else "NO GPU RAN", f"({time.monotonic() - started:.0f} s)")
-    return int(bool(differing))
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The GPU back end, with its CUDA source built for the host. `make gpu-check` goes further."""
 
 import contextlib
-import inspect
+import ctypes
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -61,6 +61,22 @@ def test_a_verdict_leaves_the_arrays_where_they_are(card, large):
     assert isinstance(conformance.reference("var", x, axis=1), DeviceArray)
 
 
+@pytest.mark.parametrize("name", ["add", "cumsum"])
+def test_a_large_verdict_is_the_cpus_and_stores_no_errors(card, large, name):
+    x = large[0]
+    inputs, params = ((x, x[:, :1]), {}) if name == "add" else ((x,), {"axis": 1})
+    output = conformance.reference(name, *inputs, **params)
+    output[7, 9] = np.nextafter(output[7, 9], np.float32(9))
+    placed, got = list(map(card.put, inputs)), card.put(output)
+    card.driver.peak = held = card.driver.held
+    found = conformance.judge(name, *placed, output=got, **params)
+    assert card.driver.peak - held < x.size
+    assert found == conformance.judge(name, *inputs, output=output, **params)
+    output[5, 3] += 1
+    with pytest.raises(AssertionError, match=r"result\[5, 3\]"):
+        conformance.assert_conforms(name, *placed, output=card.put(output), **params)
+
+
 def test_a_fault_is_diagnosed_on_the_device(card, large):
     x, y = large[0], large[0].var(1, ddof=1)
     with pytest.raises(AssertionError, match="default-ddof-1") as on_gpu:
@@ -107,34 +123,13 @@ def test_no_gpu_is_an_error_and_never_the_cpu(setup, message):
 
 
 def test_the_cupy_driver_with_the_host_standing_in_for_the_card(monkeypatch):
-    """Calls are checked against the real CuPy's signatures, wherever it has ones that can be read."""
-    real, host = pytest.importorskip("cupy"), Emulator()
+    """The real CuPy holds the pointers and the arrays. Only its calls into CUDA are replaced."""
+    cupy, host = pytest.importorskip("cupy"), Emulator()
+    runtime = cupy.cuda.runtime
 
-    class Pointer(SimpleNamespace):
-        def __add__(self, offset):
-            return Pointer(ptr=self.ptr + offset, memory=self.memory)
-
-    class Array:
-        def __init__(self, shape, dtype, memptr, strides):
-            self.shape, self.dtype, self.data, self.strides = shape, np.dtype(dtype), memptr, strides
-            self.ndim = len(shape)
-
-        def __dlpack_device__(self):
-            return 2, 0
-
-        def get(self):
-            memory = self.data.memory
-            return np.ndarray(
-                self.shape, self.dtype, memory, self.data.ptr - memory.ctypes.data, self.strides
-            ).copy()
-
-    def holding(memory, address):
-        return Array(memory.shape, np.uint8, Pointer(ptr=address, memory=memory), (1,))
-
-    def checked(name, function):
-        return lambda *args, **kwargs: (
-            inspect.signature(getattr(real, name)).bind(*args, **kwargs) and function(*args)
-        )
+    def alloc(size):
+        owner, address = host.allocate(size)
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, 0), 0)
 
     def module(code, options):
         assert options == ("--fmad=false",)
@@ -144,27 +139,29 @@ def test_the_cupy_driver_with_the_host_standing_in_for_the_card(monkeypatch):
 
         return SimpleNamespace(get_function=kernel)
 
-    class Device(contextlib.nullcontext):
-        id, mem_info = 0, (2**33, 2**33)
+    def full(code, options):
+        raise cupy.cuda.driver.CUDADriverError.__new__(FullCard)
 
-    stand_in = SimpleNamespace(
-        ndarray=Array,
-        empty=checked("empty", lambda size, dtype: holding(*host.allocate(size))),
-        asarray=checked("asarray", lambda content: holding(*host.upload(content))),
-        RawModule=module,
-        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
-        cuda=SimpleNamespace(Device=Device, runtime=SimpleNamespace(getDeviceCount=lambda: 1)),
-    )
-    assert {"mem_info", "id"} <= set(dir(real.cuda.Device))
-    monkeypatch.setitem(sys.modules, "cupy", stand_in)
-    monkeypatch.setattr("conformance.references.gpu.cuda.cupy", stand_in)
+    class FullCard(cupy.cuda.driver.CUDADriverError):
+        status = 2
+
+    monkeypatch.setattr(cupy, "RawModule", module)
+    monkeypatch.setattr(cupy.cuda, "alloc", alloc)
+    monkeypatch.setattr(cupy.cuda, "Device", contextlib.nullcontext)
+    monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: SimpleNamespace(ptr=0))
+    monkeypatch.setattr(runtime, "getDeviceCount", lambda: 1)
+    monkeypatch.setattr(runtime, "memcpyAsync", lambda *words: ctypes.memmove(*words[:3]))
+    monkeypatch.setattr(runtime, "streamSynchronize", lambda stream: None)
     devices._card.cache_clear()
     try:
-        x = np.array([[1, 2, 4], [0, 0, 3]], np.float32)
-        on_card = Array(x.shape, x.dtype, holding(*host.upload(x.view(np.uint8).ravel())).data, x.strides)
-        result = conformance.reference("var", on_card, axis=1)
-        assert result.get().tolist() == [np.float32(14 / 9), 2]
-        assert conformance.judge("var", on_card, axis=1, output=result).grade == "exact"
+        card = devices.device_named("cuda")
+        x = card.put(np.array([[1, 2, 4], [0, 0, 3]], np.float32))
+        result = conformance.reference("var", x, axis=1)
+        assert isinstance(result, cupy.ndarray)
+        assert np.asarray(card.adopt(result)).tolist() == [np.float32(14 / 9), 2]
+        monkeypatch.setattr(cupy, "RawModule", full)
+        with pytest.raises(MemoryError):
+            conformance.reference("exp", x)
     finally:
         devices._card.cache_clear()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,6 +91,31 @@ class DeviceArray:
         self.home.copy(source, view, shape, target_tables=tables)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        dense = self.copy()
-        content = self.home.driver.download(dense.owner)[: self.size * self.itemsize]
-        return np.asarray(content.view(self.dtype).reshape(self.shape), dtype)
+        content = np.empty(self.shape, self.dtype)
+        if self.size:
+            steps = zip(self.shape, self.strides, content.strides, strict=True)
+            dense = self if all(extent == 1 or own == due for extent, own, due in steps) else self.copy()
+            self.home.driver.download(dense.address, content)
+        return np.asarray(content, dtype)
+
+
+class Postponed:
+    """An array of a comparison whose summary is known. It takes memory only once its elements are read."""
+
+    def __init__(self, home: Card, make: Callable[[], Array], largest: float = math.nan) -> None:
+        self.home, self._make, self.largest = home, make, largest
+
+    @cached_property
+    def _array(self) -> DeviceArray:
+        return self.home.put(self._make())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._array, name)
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        return self._array[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._array, dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 from conformance.references.ball import Shape
 from conformance.references.devices import Job, Pass
 from conformance.references.formats import FORMATS, Array, DType
-from conformance.references.gpu.arrays import DeviceArray, Tables
+from conformance.references.gpu.arrays import DeviceArray, Postponed, Tables
 from conformance.references.gpu.jobs import GpuJob
 from conformance.references.gpu.sources import PRELUDE
 
@@ -31,10 +31,11 @@ class Driver(Protocol):
     def allocate(self, size: int) -> tuple[Any, int]:
         """What owns that many bytes, and their address. Raises MemoryError."""
 
-    def upload(self, content: Array) -> tuple[Any, int]:
-        """The same, filled from an array of bytes."""
+    def upload(self, address: int, content: Array) -> None:
+        """From an array without gaps."""
 
-    def download(self, owner: Any) -> Array: ...
+    def download(self, address: int, content: Array) -> None:
+        """Into an array without gaps, once all earlier launches have ended."""
 
     def free_bytes(self) -> int: ...
 
@@ -73,8 +74,9 @@ class Card:
         low, high = byte_bounds(array)
         if high - low > 2 * array.nbytes:  # mostly gaps
             return self.put(array.copy())
-        owner, address = self.driver.upload(
-            np.ctypeslib.as_array((ctypes.c_uint8 * (high - low)).from_address(low))
+        owner, address = self.driver.allocate(high - low)
+        self.driver.upload(
+            address, np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8)
         )
         return DeviceArray(
             self, owner, address + array.ctypes.data - low, array.shape, array.strides, array.dtype
@@ -154,7 +156,7 @@ class Card:
 
     def _search(self, name: str, count: int, words: list[int], result: DeviceArray) -> Array:
         self.launch(PLUMBING, name, min(count, _SEARCH_THREADS), [count, *words, result.address])
-        return np.asarray(result[:2])
+        return np.asarray(result if result.size == 2 else result[:2])
 
     def _zeros(self) -> DeviceArray:
         return self.put(np.zeros(2, _WORD))
@@ -168,7 +170,16 @@ class Card:
         count = int(self._search("collect", flags.size, [flags.address, any_of, most], found)[0])
         return None if count > most else _positions(flags, np.asarray(found[1 : count + 1]))
 
+    def summary(self, gather: Callable[[int], object]) -> tuple[float, int]:
+        """The largest error and the union of the flags, which a pass gathers at the address it is given."""
+        words = self._zeros()
+        gather(words.address)
+        union, error = np.asarray(words).tolist()
+        return _as_error(error), union
+
     def largest(self, ulps: Any) -> float:
+        if isinstance(ulps, Postponed):
+            return ulps.largest
         return _as_error(self._search("survey", ulps.size, [0, ulps.address, 0], self._zeros())[1])
 
     def worst(self, ulps: Any, flags: Any, all_of: int) -> tuple[float, tuple[int, ...]] | None:

@@ -63,14 +63,12 @@ class Emulator:
         self.held += size
         self.peak = max(self.peak, self.held)
 
-    def upload(self, content: Array) -> tuple[Any, int]:
-        memory, address = self.allocate(content.size)
-        memory[:] = content
-        return memory, address
+    def upload(self, address: int, content: Array) -> None:
+        ctypes.memmove(address, content.ctypes.data, content.nbytes)
 
-    def download(self, owner: Any) -> Array:
-        self.downloaded += owner.size
-        return owner.copy()
+    def download(self, address: int, content: Array) -> None:
+        self.downloaded += content.nbytes
+        ctypes.memmove(content.ctypes.data, address, content.nbytes)
 
     def free_bytes(self) -> int:
         return self.capacity - self.held

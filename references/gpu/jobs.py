@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from conformance.references.gpu.card import Card
 
 _THREADS = 2**18  # enough to fill a card
+_SUMMARY_THREADS = 2**20  # each ends with a look at the same two words
 _WARP = 32
 _PER_THREAD = 16  # elements, so that a thread's own start does not count
 _MERGED = 64  # partial sums that one thread combines
@@ -27,7 +28,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 class _Array(NamedTuple):
     access: Access
-    buffer: int  # its place among the addresses
+    buffer: int  # its place among the addresses; partial sums count from the end
     offset: int
     strides: dict[int, int]  # by axis of the pass
     words: dict[str, int]
@@ -124,7 +125,7 @@ class GpuJob:
         }
         return _Array(
             Access(_FLOAT64, planes),
-            len(self.sources) + len(self.targets) + len(self.scratch) - 1,
+            -len(self.scratch),
             0,
             strides,
             words,
@@ -215,7 +216,7 @@ class GpuJob:
             "parts_first": split.parts_first,
         }
         values |= {"part_start": split.start, "part_span": split.span, "part_step": split.step}
-        ranks = []
+        values["summary"], ranks = 0, []
         for name, axes in (("kept", self.kept), ("along", along)):
             runs = self._runs(axes, arrays)
             ranks.append(max(len(runs), 1 if kernels.fuses else _COMMON_RANK))
@@ -238,7 +239,13 @@ class GpuJob:
             further,
             tuple(each.access for each in targets),
             bool(earlier),
-            *ranks,
+            ranks[0],
+            ranks[1],
+            frozenset(
+                n
+                for n, each in enumerate(sources)
+                if kernels.fuses and not any(each.strides.get(axis) for axis in along)
+            ),
         )
         text, names = kernel_source(form)
 
@@ -251,11 +258,16 @@ class GpuJob:
 
         words = [0 if name.startswith("setting") else int(values[name]) for name in names]
         addresses = [(at, arrays[n].buffer) for at, n in numbered("address_of")]
-        self.launches.append(_Launch(text, positions * split.parts, words, addresses, numbered("setting")))
+        tasks = positions * split.parts
+        if not targets:
+            addresses.append((names.index("summary"), len(self.sources)))
+            tasks = min(tasks, _SUMMARY_THREADS)
+        self.launches.append(_Launch(text, tasks, words, addresses, numbered("setting")))
 
     def run(self, settings: Array, addresses: Sequence[int]) -> None:
         scratch = [self.card.empty((size,), _FLOAT64) for size in self.scratch]
-        addresses, bits = [*addresses, *(each.address for each in scratch)], settings.view(np.int64).tolist()
+        addresses = [*addresses, *(each.address for each in reversed(scratch))]
+        bits = settings.view(np.int64).tolist()
         for launch in self.launches:
             words = launch.words.copy()
             for at, buffer in launch.addresses:

@@ -16,8 +16,7 @@ extern "C" __global__ void copy(word count, word size, word source, word target,
     }
 }
 
-// summary[0] gets the union of the flags. summary[1] gets one more than the bits of the largest error
-// among elements with all the flags `all_of`: errors are not negative, so their bits order as they do.
+// The summary of all the flags, and of the errors of elements that have all the flags `all_of`.
 extern "C" __global__ void survey(word count, word flags, word ulps, word all_of, word summary) {
     bits seen = 0, largest = 0;
     EACH_TASK(task, count) {
@@ -28,9 +27,7 @@ extern "C" __global__ void survey(word count, word flags, word ulps, word all_of
             largest = error > largest ? error : largest;
         }
     }
-    // Once the summary holds as much, a thread has nothing to add.
-    if (seen & ~((volatile bits *)summary)[0]) atomicOr((bits *)summary, seen);
-    if (largest > ((volatile bits *)summary)[1]) atomicMax((bits *)summary + 1, largest);
+    summarise(summary, seen, largest);
 }
 
 // `first` gets count less the first position whose error is the one that `survey` found.

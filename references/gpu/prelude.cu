@@ -49,6 +49,21 @@ INLINE bits narrowed_e4m3(double x) {
     return fabs(x) < inf ? wider >> 8 << 7 | (wider & 0x7f) : 0x7f;
 }
 
+INLINE double widened_float32(word at) {
+#ifdef __CUDA_ARCH__
+    double x;  // -ftz does not reach an instruction that is written out
+    asm("cvt.f64.f32 %0, %1;" : "=d"(x) : "f"(*(float *)at));
+    return x;
+#else
+    return widened(*(unsigned *)at, 8, 23);
+#endif
+}
+
+// An error in ulps is not a float32 yet, so a normal one goes through the rounding conversion.
+INLINE unsigned narrowed_float32(double x) {
+    return fabs(x) > power_of_two(-126) ? __float_as_uint((float)x) : (unsigned)narrowed(x, 8, 23);
+}
+
 INLINE double high_half(word dtype, word at) {
     return (dtype == INT64 ? (double)(*(word *)at >> 32) : (double)(*(bits *)at >> 32)) * 4294967296.0;
 }
@@ -58,7 +73,7 @@ INLINE double low_half(word at) { return (double)(*(bits *)at & 0xffffffffULL); 
 INLINE double read_head(word dtype, word at) {
     switch (dtype) {
         case FLOAT64: return *(double *)at;
-        case FLOAT32: return widened(*(unsigned *)at, 8, 23);
+        case FLOAT32: return widened_float32(at);
         case FLOAT16: return widened(*(unsigned short *)at, 5, 10);
         case BFLOAT16: return widened(*(unsigned short *)at, 8, 7);
         case E5M2: return widened(*(unsigned char *)at, 5, 2);
@@ -83,9 +98,7 @@ INLINE void write_value(word dtype, word at, double head, double tail) {
     if (dtype == FLOAT64) {
         *(double *)at = head;
     } else if (dtype == FLOAT32) {
-        // An error in ulps is not a float32 yet, so a normal one goes through the rounding conversion.
-        if (fabs(head) > power_of_two(-126)) *(float *)at = (float)head;
-        else *(unsigned *)at = (unsigned)narrowed(head, 8, 23);
+        *(unsigned *)at = narrowed_float32(head);
     } else if (dtype <= BFLOAT16) {
         *(unsigned short *)at = (unsigned short)(dtype == FLOAT16 ? narrowed(head, 5, 10) : narrowed(head, 8, 7));
     } else if (dtype <= E4M3) {
@@ -99,6 +112,13 @@ INLINE void write_value(word dtype, word at, double head, double tail) {
         word quarter = (word)(head / 4);
         *(bits *)at = 4 * (bits)quarter + (bits)(word)(head - 4.0 * (double)quarter) + (bits)(word)tail;
     }
+}
+
+// summary[0] gets the union of the flags, and summary[1] one more than the bits of the largest error:
+// errors are not negative, so their bits order as they do. Once it holds as much, a thread adds nothing.
+INLINE void summarise(word summary, bits seen, bits largest) {
+    if (seen & ~((volatile bits *)summary)[0]) atomicOr((bits *)summary, seen);
+    if (largest > ((volatile bits *)summary)[1]) atomicMax((bits *)summary + 1, largest);
 }
 
 INLINE bits read_bits(word size, word at) {

@@ -15,6 +15,7 @@ static thread_local struct { unsigned x; } blockIdx, threadIdx, blockDim, gridDi
 
 static inline double __longlong_as_double(long long x) { double y; __builtin_memcpy(&y, &x, 8); return y; }
 static inline long long __double_as_longlong(double x) { long long y; __builtin_memcpy(&y, &x, 8); return y; }
+static inline unsigned __float_as_uint(float x) { unsigned y; __builtin_memcpy(&y, &x, 4); return y; }
 
 typedef unsigned long long shim_bits;
 static inline void atomicOr(shim_bits *at, shim_bits x) { *at |= x; }

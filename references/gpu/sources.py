@@ -22,9 +22,10 @@ DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES.values())}
 
 _CONDITIONS = ("<", ">", "==", "!=", "&", "|", "negation")
 _PARAMETER = re.compile(
-    r"\b(?:\w+_of\d+|(?:setting|kept|along)\d+|parts(?:_first)?|positions|length|part_(?:start|span|step))\b"
+    r"\b(?:\w+_of\d+|(?:setting|kept|along)\d+|parts(?:_first)?|positions|length|summary|part_(?:start|span|step))\b"
 )
 _PREFIXES = {"negative": "-", "negation": "!"}
+_SHORT = 32  # statements of a loop, which then waits for memory more than it computes
 
 
 class Access(NamedTuple):
@@ -45,10 +46,11 @@ class Form(NamedTuple):
     closes: bool
     last: Kernel | None
     further: tuple[Access, ...]
-    targets: tuple[Access, ...]
+    targets: tuple[Access, ...]  # with none, errors and flags only go into a summary
     resumes: bool  # a running sum starts from the totals of the parts before, which are the last array
     kept_rank: int
     along_rank: int
+    still: frozenset[int]  # the arrays that a thread reads at one place throughout, and so only once
 
 
 class Source(NamedTuple):
@@ -103,6 +105,9 @@ class _Printer:
         return {plane: Term(f"={name}") for plane, name in names.items()}, names
 
     def writes(self, result: Planes, at: str) -> list[tuple[str, list[Scalar]]]:
+        if not self.form.targets:
+            gathered = "largest = fabs({0}) > largest ? fabs({0}) : largest, seen |= (unsigned){1};"
+            return [(gathered, [result["head"], result["error"]])]
         statements = []
         for access in self.form.targets:
             n = self.array()
@@ -200,9 +205,8 @@ def kernel_source(form: Form) -> Source:
     printer = _Printer(form)
     before, body, after = printer.parts()
     arrays = range(printer.arrays)
-    inside = (
-        _unravelled("step", "along", form.along_rank, {n: (f"at{n}", f"start{n}") for n in arrays}) + body
-    )
+    moving = {n: (f"at{n}", f"start{n}") for n in arrays if n not in form.still}
+    inside = _unravelled("first + turn * part_step", "along", form.along_rank, moving) + body
     task = [
         "const word part = parts_first ? task % parts : task / positions;",
         *_unravelled(
@@ -215,13 +219,20 @@ def kernel_source(form: Form) -> Source:
         *before,
         "const word first = part * part_start;",
         "const word end = first + part_span < length ? first + part_span : length;",
-        *["#pragma unroll 4"] * form.kernels.fuses,
-        "for (word step = first; step < end; step += part_step) {",
+        *(f"const word at{n} = start{n};" for n in sorted(form.still)),
+        # With their number known, the unrolled turns can all start their reads before any computes.
+        "const word turns = (end - first + part_step - 1) / part_step;",
+        *[f"#pragma unroll {8 if len(body) <= _SHORT else 4}"] * form.kernels.fuses,
+        "for (word turn = 0; turn < turns; turn++) {",
         *_indented(inside),
         "}",
         *after,
     ]
-    text = "\n".join(_indented(["EACH_TASK(task, positions * parts) {", *_indented(task), "}"]))
+    lines = ["EACH_TASK(task, positions * parts) {", *_indented(task), "}"]
+    if not form.targets:
+        ending = "summarise(summary, seen, narrowed_float32(largest) + 1ULL);"
+        lines = ["unsigned seen = 0;", "double largest = 0.0;", *lines, ending]
+    text = "\n".join(_indented(lines))
     parameters = tuple(sorted(set(_PARAMETER.findall(text))))
     signature = ", ".join(f"word {name}" for name in parameters)
     return Source(f'{PRELUDE}\nextern "C" __global__ void pass({signature}) {{\n{text}\n}}\n', parameters)
