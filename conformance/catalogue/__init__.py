@@ -3,7 +3,7 @@
 import importlib
 
 from conformance.declarations import Operator
-from conformance.errors import unknown_name
+from conformance.errors import UsageError, unknown_name
 
 _MODULES = {
     "Statistics": "statistics spreads extremes quantiles covariance norms binning running",
@@ -26,9 +26,17 @@ FAMILIES: dict[str, list[Operator]] = {
     for family, modules in _MODULES.items()
 }
 OPERATORS: dict[str, Operator] = {each.name: each for family in FAMILIES.values() for each in family}
+OWN_OPERATORS: dict[str, Operator] = {}  # users' own: the latest of each name. No run takes them in.
 
 
-def operator_named(name: str) -> Operator:
-    if name not in OPERATORS:
-        raise unknown_name("operator", str(name), OPERATORS)
-    return OPERATORS[name]
+def operator_named(name: str | Operator) -> Operator:
+    if isinstance(name, Operator):
+        return name
+    if isinstance(name, str) and (found := OPERATORS.get(name) or OWN_OPERATORS.get(name)):
+        return found
+    if callable(name):
+        raise UsageError(
+            f"{getattr(name, '__name__', name)} is a function, where an operator is wanted. "
+            "Pass an operator's name, or a definition under @conformance.operator."
+        )
+    raise unknown_name("operator", str(name), [*OPERATORS, *OWN_OPERATORS])

@@ -1,0 +1,1 @@
+"""What users' own operators are made of."""

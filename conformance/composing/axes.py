@@ -1,0 +1,67 @@
+"""The cases of a user's operator, drawn from the names of its axes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from conformance.errors import UsageError
+from conformance.references.ball import Shape
+from conformance.signatures import Draw, Operand, Signature
+
+BATCH = "..."
+MASKS = ("mask", "where")  # arrays of these names hold bools
+
+
+def check_axes(name: str, axes: str) -> None:
+    words = axes.split()
+    if BATCH in words[1:] or not all(re.fullmatch(r"\.\.\.|[A-Za-z_]\w*|[1-9]\d*", word) for word in words):
+        raise UsageError(
+            f"{name}={axes!r} does not name axes. Write names or lengths with spaces between them, "
+            'and "..." only first: "... n", "m k" or "n 2".'
+        )
+
+
+@dataclass(frozen=True)
+class Cases:
+    dims: Mapping[str, str]
+    optional: Collection[str]  # arrays that may be left out
+    params: Mapping[str, Sequence[Any]]  # the values to try
+
+    @property
+    def names(self) -> list[str]:
+        words = (word for axes in self.dims.values() for word in axes.split())
+        return [word for word in dict.fromkeys(words) if word.isidentifier()]
+
+    def shapes(self, lengths: Mapping[str, int], batch: Shape) -> dict[str, Shape]:
+        def extents(word: str) -> Shape:
+            return batch if word == BATCH else (int(lengths.get(word, word)),)
+
+        return {name: sum(map(extents, axes.split()), ()) for name, axes in self.dims.items()}
+
+    def role(self, name: str) -> str:
+        first = next(iter(self.dims))
+        if name in MASKS:
+            return "kept_keys"
+        if name == first:
+            return "values"
+        return "learned" if BATCH in self.dims[first] and BATCH not in self.dims[name] else "partner"
+
+    def __call__(self, draw: Draw) -> Signature:
+        """One axis has the length of the size class. In a gradient it is often the batch, which is summed."""
+        has_batch = any(BATCH in axes for axes in self.dims.values())
+        main = draw.choice(
+            *self.names[::-1] * (3 - draw.gradient), *[BATCH] * has_batch, *[""] * (not self.names)
+        )
+        lengths = {name: max(draw.length(), 1) if name == main else 1 + draw.side() for name in self.names}
+        batch = tuple(draw.side() for _ in range(draw.choice(1, 2, 1, 0)))
+        if main == BATCH or not self.names:
+            batch = (*batch[1:], max(draw.length(), 1))
+        operands: dict[str, Operand] = {
+            name: draw.operand(shape, self.role(name), "bool" if name in MASKS else None)
+            for name, shape in self.shapes(lengths, batch).items()
+            if name not in self.optional or not draw.one_in(4)
+        }
+        return draw.signature(operands, **{name: draw.choice(*each) for name, each in self.params.items()})
