@@ -182,6 +182,7 @@ def plain_hypothesis(kernel: Kernel, dtype: str, seed: int, length: int | None) 
         deadline=None,
         database=None,
         phases=[hypothesis.Phase.generate],
+        report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(sizes, st.sampled_from(_settings(kernel)), st.integers(0, 2**32), st.data())
@@ -192,6 +193,7 @@ def plain_hypothesis(kernel: Kernel, dtype: str, seed: int, length: int | None) 
             return data.draw(arrays(np.float32, shape, elements=elements))
 
         case = case_of(kernel, dtype, sizes, params, fill, np.random.default_rng(entropy))
+        # A failure stands, or Hypothesis would call a kernel that keeps state flaky.
         passed = passed and _is_close(kernel, case, dtype)
         assert passed
 
