@@ -13,11 +13,14 @@ from conformance.adapters.switches import Switch, Value
 from conformance.calls import leaves
 from conformance.cases import Sample
 from conformance.fits import Answer, stack_up
+from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT32
 from conformance.references.truth import Effort, Undecided
 from conformance.truths import Place, Reference
 from conformance.workers import Outcome, Target, ValueSet
+
+Declared = Callable[[Arithmetic], Arithmetic]  # from the usual one to the one that its author means
 
 _EFFORT = Effort(last_digits=2**13)  # a run has many cases, and `exact` and `accurate` both pass
 GPU_CALLS = 3  # for each case on a GPU target, where threads may race
@@ -67,10 +70,12 @@ class Trial:
     in_float32: Trial | None = None  # the same values again, once that has been tried
     repeats: list[Trial] = field(default_factory=list)  # later calls, where they gave something new
     varies: bool = False  # another call on the same input gave something else
+    declared: Declared | None = None
 
     @cached_property
     def answer(self) -> Answer:
-        return Answer(self.reference, self.outcome.output)
+        tight = self.declared(self.reference.tight()) if self.declared else None
+        return Answer(self.reference, self.outcome.output, tight)
 
 
 def is_same(one: Outcome, other: Outcome) -> bool:
@@ -78,7 +83,7 @@ def is_same(one: Outcome, other: Outcome) -> bool:
     if one.status != "returned" or other.status != "returned":
         return one.status == other.status
     first, second = (
-        [(each.dtype, each.shape, each.tobytes()) for each in leaves(outcome.output)]
+        [(each.dtype, each.shape, each.tobytes()) for each in leaves(outcome.output) if each is not None]
         for outcome in (one, other)
     )
     return first == second
@@ -88,6 +93,8 @@ def first_difference(one: Outcome, other: Outcome) -> Place | None:
     """The first element whose bits differ, among the outputs that have the same shape and dtype in both."""
     if one.status == other.status == "returned":
         for position, (a, b) in enumerate(zip(leaves(one.output), leaves(other.output), strict=False)):
+            if a is None or b is None:  # a gradient that is left out
+                continue
             bits = f"u{a.itemsize}"
             if (a.shape, a.dtype) == (b.shape, b.dtype) and (differs := a.view(bits) != b.view(bits)).any():
                 return Place(position, tuple(map(int, np.unravel_index(differs.argmax(), a.shape))))
@@ -115,24 +122,26 @@ class Subject:
     calls: int = 1  # on each sample
     twin: Subject | None = None  # whose bits it must give
     reference_device: str = "cpu"
+    declared: Declared | None = None
 
     def trials(self, samples: Sequence[Sample], references: Sequence[Reference] = ()) -> list[Trial]:
         """The samples share a signature. Give their references to share those with other subjects."""
         references = references or references_for(samples, self.reference_device)
-        trials = list(map(Trial, samples, references, self.outcomes(samples, references)))
+        trial = partial(Trial, declared=self.declared)
+        trials = list(map(trial, samples, references, self.outcomes(samples, references)))
         returned = [trial for trial in trials if trial.outcome.status == "returned"]
         stack_up([trial.answer for trial in returned])
         for _ in range(self.calls - 1 if returned else 0):
-            self._repeat(returned)
+            self.repeat(returned)
         return trials
 
-    def _repeat(self, trials: Sequence[Trial]) -> None:
+    def repeat(self, trials: Sequence[Trial]) -> None:
         outcomes = self.outcomes([each.sample for each in trials], [each.reference for each in trials])
         for trial, outcome in zip(trials, outcomes, strict=True):
             seen = (is_same(outcome, each.outcome) for each in (trial, *trial.repeats))
             if outcome.status != "skipped" and not any(seen):
                 trial.varies = True
-                trial.repeats.append(Trial(trial.sample, trial.reference, outcome, varies=True))
+                trial.repeats.append(Trial(trial.sample, trial.reference, outcome, varies=True, declared=self.declared))
 
     def trial(self, sample: Sample) -> Trial:
         return self.trials([sample])[0]

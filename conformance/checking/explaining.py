@@ -1,0 +1,99 @@
+"""From a kernel's failing trials to their cause. The sharpest tests come first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from conformance import reruns
+from conformance.checking import experiments, precision, suspects
+from conformance.checking.experiments import Found
+from conformance.checking.grading import Grader
+from conformance.diagnosis import default_cause
+from conformance.references.rounding import OUTSIDE
+from conformance.trials import Trial
+
+_BLOCKED = 33  # a length that may hold a block and a tail
+_MODEST = 0.1  # the relative error up to which a narrow format is a likely cause
+
+
+def plainest_first(trials: Sequence[Trial]) -> list[Trial]:
+    def oddity(trial: Trial) -> tuple[object, ...]:
+        sample = trial.sample
+        first = sample.call.inputs[0] if sample.call.inputs else np.zeros(())
+        return (
+            experiments.is_strided(trial),
+            not all(np.isfinite(each).all() for each in sample.call.inputs),
+            trial.order_proof,
+            sample.ordinariness < 0.8,
+            min(first.shape, default=0) < 2,
+            not trial.answer.fit.conclusive,
+            sample.call.size.bit_length() // 4,
+            -sample.ordinariness,
+            sample.call.size,
+        )
+
+    return sorted(trials, key=oddity)
+
+
+def _leads(failing: Sequence[Trial]) -> list[Trial]:
+    """The plainest that is long enough for blocks, and the plainest of another signature."""
+    lengths = [max((n for each in trial.sample.call.inputs for n in each.shape), default=0) for trial in failing]
+    first = next((trial for trial, length in zip(failing, lengths, strict=True) if length >= _BLOCKED), failing[0])
+    if experiments.is_strided(first) and not experiments.is_strided(failing[0]):
+        first = failing[0]
+    others = [each for each in failing if each.sample.call.signature != first.sample.call.signature]
+    return [first, *others[:1]]
+
+
+def _candidates(
+    grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial], bases: Sequence[tuple[Trial, int]]
+) -> Iterator[Found | None]:
+    leads = _leads(failing)
+
+    def on_leads(experiment: Callable[[Grader, Trial], Found | None], *, every: bool = False) -> Found | None:
+        found = (experiment(grader, lead) for lead in leads)
+        if every:
+            return results[0] if all(results := list(found)) else None
+        return next(filter(None, found), None)
+
+    if mismatched := [each for each in failing if each.answer.fit.mismatch]:
+        found = suspects.best_suspect(grader, mismatched[:1], mismatched, (), vague=False)
+        kind = mismatched[0].answer.fit.mismatch
+        found = found or Found(default_cause(mismatched[0].answer.fit), "", mismatched[0])
+        yield found._replace(covers=lambda trial: trial.answer.fit.mismatch == kind)
+    yield on_leads(experiments.varying)
+    yield on_leads(experiments.strides, every=True)
+    yield on_leads(experiments.unwritten_zeros)
+    yield experiments.partial_block(grader, leads[0])
+    yield suspects.best_suspect(grader, leads, failing, passing, vague=False)
+    yield on_leads(experiments.masked_block, every=True)
+    yield experiments.unread_elements(grader, leads[0])
+    yield on_leads(experiments.rounded_inputs, every=True)
+    yield suspects.best_suspect(grader, leads[:1], failing, passing, vague=True)
+    yield on_leads(experiments.small_input, every=True)
+    yield on_leads(experiments.constant_factor, every=True)
+    is_modest = all(each.answer.relative_error(each.answer.fit, OUTSIDE) < _MODEST for each in leads)
+    if narrow_sums := suspects.narrow_format(failing, sums=True):
+        yield precision.narrow_accumulator(grader, bases)
+    yield suspects.narrow_format(failing, sums=False)
+    yield narrow_sums if is_modest else None
+    yield experiments.several_blocks(grader, leads[0])
+    if isolated := reruns.isolate(grader.subject, leads[0]):
+        yield Found(*isolated, leads[0])
+    yield Found(default_cause(leads[0].answer.fit), _right_parts(grader, leads[0]), leads[0])
+
+
+def _right_parts(grader: Grader, trial: Trial) -> str:
+    marks = zip(trial.sample.call.wrt, experiments.outside(grader, trial), strict=False)
+    right = [f"d{name}" for name, each in marks if each is None]
+    return f"The other gradients are right: {', '.join(right)}." if right else ""
+
+
+def explain(
+    grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial], bases: Sequence[tuple[Trial, int]]
+) -> Found:
+    """`bases` are trials on ordinary values, each with the length of the axis that it is about."""
+    with np.errstate(all="ignore"):
+        return next(filter(None, _candidates(grader, plainest_first(failing), passing, bases)))

@@ -1,0 +1,77 @@
+"""Whether ordinary arithmetic explains a kernel's answers. What does explain the rest comes later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from conformance import causes
+from conformance.blemishes import blemish
+from conformance.cases import Sample
+from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, loosest, storage_format
+from conformance.fits import Answer
+from conformance.inquiry import Assessment
+from conformance.references.arithmetic import Arithmetic
+from conformance.reports.model import PASSING
+from conformance.trials import Subject, Trial
+
+_EXCUSED = "The result is within the budget that allows for this, and outside the one that does not."
+
+
+def is_failure(assessment: Assessment) -> bool:
+    return assessment.grade not in PASSING
+
+
+class Grader:
+    """`plain` are trials on ordinary values. `may_round` is False where the intermediates are declared."""
+
+    def __init__(self, subject: Subject, plain: Sequence[Trial], may_round: bool) -> None:
+        self.subject = subject
+        self._excuses: dict[Trial, Explanation | None] = {}
+        # Rounding each step to 16 bits would show on ordinary values. If it does not, it excuses nothing.
+        self.rounds_steps = may_round and any(
+            trial.outcome.status == "returned"
+            and storage_format(trial.answer)
+            and not (trial.answer.fit.passed or trial.answer.fit.mismatch or self.wide_excuse(trial))
+            for trial in plain
+        )
+
+    def wide_excuse(self, trial: Trial) -> Explanation | None:
+        if trial not in self._excuses:
+            self._excuses[trial] = Diagnosis(trial.answer, order_proof=trial.order_proof).excuse()
+        return self._excuses[trial]
+
+    def allowance(self, answer: Answer, order_proof: bool = False) -> Arithmetic:
+        """All that this kernel's arithmetic is granted."""
+        granted = lenient(answer) if self.rounds_steps else loosest(answer.tight)
+        return replace(granted, any_order=not order_proof)
+
+    def assess(self, trial: Trial) -> Assessment:
+        """Of a trial that returned."""
+        answer = trial.answer
+        fit = answer.fit
+        if fit.passed:
+            if found := blemish(answer):
+                evidence = "Every element is within its budget otherwise."
+                return Assessment(found.cause.grade, trial, fit.conclusive, found.cause, evidence, found)
+            return Assessment("exact" if fit.exact else "accurate", trial, fit.conclusive)
+        diagnosis = Diagnosis(answer, order_proof=trial.order_proof)
+        excuse = None if fit.mismatch else self.wide_excuse(trial)
+        if not excuse and self.rounds_steps:
+            excuse = diagnosis.narrow_intermediates()
+        if excuse:
+            return Assessment("lossy", trial, excuse.fit.conclusive, excuse.cause, _EXCUSED)
+        cause = causes.UNDECIDED if diagnosis.is_undecided else default_cause(fit)
+        return Assessment(cause.grade, trial, cause is not causes.UNDECIDED, cause)
+
+    def rerun(self, sample: Sample, like: Trial) -> Trial | None:
+        trial = self.subject.trial(sample)
+        trial.order_proof = like.order_proof
+        return trial if trial.outcome.status == "returned" else None
+
+    def passes(self, sample: Sample, like: Trial) -> bool:
+        found = (trial := self.rerun(sample, like)) and self.assess(trial)
+        return bool(found and not is_failure(found) and found.conclusive)
+
+    def fails(self, sample: Sample, like: Trial) -> bool:
+        return bool((trial := self.rerun(sample, like)) and self.assess(trial).grade == "wrong")

@@ -1,0 +1,223 @@
+"""What kernels get wrong, as variants. They follow from an operator's parameters, so a user's own has them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from conformance.calls import leaves, mapped
+from conformance.causes import Cause
+from conformance.declarations import Arguments, Definition, Differentiate, Operator, Variant
+from conformance.graphs import reverse_pass
+from conformance.references.ball import Ball, Sum, constant, maximum, rsqrt, square, walk, where
+from conformance.references.operators.statistics import squares_about
+from conformance.references.primitives import ADD
+
+_EPSILONS = (1e-5, 1e-6, 1e-3, 1e-4, 1e-8, 1e-12, 1e-2, 1e-7)
+_MOST_TERMS = 6
+_STATE = "If that is meant, state params={{{!r}: {!r}}}."
+
+
+def _wrong(name: str, explanation: str, remedy: str, **fields: Any) -> Variant:
+    return Variant(Cause(name, "wrong", explanation, remedy), **fields)
+
+
+def _value(operator: Operator, arguments: Arguments, name: str) -> Any:
+    return arguments.get(name, operator.parameters[name].default)
+
+
+def _other_value(operator: Operator, name: str, value: Any, slug: str, explanation: str) -> Variant:
+    return Variant(
+        Cause(slug, "convention", explanation, f"Use the {name} that is asked for. {_STATE.format(name, value)}"),
+        {name: value},
+        lambda arguments: _value(operator, arguments, name) != value,
+    )
+
+
+def _of_parameters(operator: Operator) -> Iterator[Variant]:
+    has = operator.parameters.keys()
+    for eps in _EPSILONS * ("eps" in has):
+        yield _other_value(operator, "eps", eps, f"eps-is-{eps:g}", f"eps is {eps:g}, whatever is asked for.")
+    for axis in (-1, 0, None) * ("axis" in has):
+        which = {-1: "the last axis", 0: "the first axis", None: "all axes"}[axis]
+        yield _other_value(operator, "axis", axis, "wrong-axis", f"It works along {which}.")
+    if "keepdims" in has:
+        yield _other_value(operator, "keepdims", True, "keeps-dims", "The reduced axes are kept.")
+    for reduction in ("none", "sum", "mean") * ("reduction" in has):
+        yield _other_value(operator, "reduction", reduction, "wrong-reduction", f"The reduction is {reduction!r}.")
+    if "approximate" in has:
+        for form in operator.choices.get("approximate", ()):
+            yield _other_value(operator, "approximate", form, "other-approximation", f"approximate is {form!r}.")
+    if "causal" in has:
+        yield _other_value(operator, "causal", False, "causal-ignored", "The causal mask is not applied.")
+        yield _other_value(operator, "causal", True, "always-causal", "A causal mask is applied.")
+    if "label_smoothing" in has:
+        yield _other_value(operator, "label_smoothing", 0, "smoothing-ignored", "The labels are not smoothed.")
+    for name, idle in (("weight", 1.0), ("bias", 0.0), ("mask", None), ("where", None)):
+        if name in operator.tensors:
+            yield _wrong(
+                f"{name}-ignored",
+                f"{name} is left out.",
+                f"Apply {name}, in the backward pass too.",
+                changes=lambda a, name=name, idle=idle: {
+                    name: None if idle is None else constant(idle).broadcast_to(a[name].shape) + a[name] * 0
+                },
+                when=lambda arguments, name=name: arguments.get(name) is not None,
+            )
+
+
+def _width(arguments: Arguments) -> int:
+    return int(arguments["query"].shape[-1])
+
+
+def _scale(arguments: Arguments) -> float:
+    return _width(arguments) ** -0.5 if arguments.get("scale") is None else arguments["scale"]
+
+
+def _drops_keys(arguments: Arguments) -> bool:
+    return bool(arguments.get("causal")) or arguments.get("mask") is not None
+
+
+def _of_attention() -> Iterator[Variant]:
+    scales: dict[str, Callable[[Arguments], float]] = {
+        "is applied twice, or lacks its square root": lambda a: _scale(a) ** 2,
+        "comes from the number of keys": lambda a: a["key"].shape[-2] ** -0.5,
+        "comes from the width of the values": lambda a: a["value"].shape[-1] ** -0.5,
+        "multiplies where it should divide": lambda a: 1 / _scale(a),
+        "lacks the factor log2(e) that exp2 needs": lambda a: _scale(a) * 0.6931471805599453,
+    }
+    for text, scale in scales.items():
+        remedy = "Multiply the scores once by scale, which defaults to 1 / sqrt(width of the keys)."
+        yield _wrong("wrong-score-scale", f"The scale {text}.", remedy, changes=lambda a, s=scale: {"scale": s(a)})
+    for shares in ({}, {"_dropped": -1e30}):
+        yield _wrong(
+            "causal-hides-own-key",
+            "The causal mask is off by one, so a query does not see the key at its own position.",
+            "Keep key j for query i if j <= i.",
+            changes={"_diagonal": -1, **shares},
+            when=lambda arguments: arguments.get("causal"),
+        )
+    for fill in (-1e4, -1e9, -65504.0, -1e3, -100.0, -1e6, 0.0):
+        yield _wrong(
+            "finite-mask",
+            f"Masked scores become {fill:g} instead of -inf, so they count beside scores as low as that.",
+            "Set masked scores to -inf.",
+            changes={"_dropped": fill},
+            when=_drops_keys,
+        )
+    yield Variant(
+        Cause(
+            "mask-added",
+            "convention",
+            "A boolean mask is added to the scores.",
+            "If it takes additive masks, state params={'mask': float}.",
+        ),
+        lambda arguments: {"mask": where(arguments["mask"], 1, 0)},
+        lambda arguments: arguments.get("mask") is not None and arguments["mask"].dtype.kind == "b",
+    )
+
+
+def _uncentred(samples: Sequence[Ball], axis: Any) -> tuple[Ball, Ball]:
+    return constant(0.0), squares_about(samples, 0, axis)
+
+
+def _centred_late(samples: Sequence[Ball], axis: Any) -> tuple[Ball, Ball]:
+    return samples[0].mean(axis, keepdims=True), squares_about(samples, 0, axis)
+
+
+def _rms_norm_with(mean_square: Callable[[Ball, Any], Ball]) -> Callable[[Arguments], Arguments]:
+    return lambda a: {"_gain": lambda _, eps: rsqrt(mean_square(a["x"], a.get("axis", -1)) + eps)}
+
+
+def _of_steps(operator: Operator, steps: set[str]) -> Iterator[Variant]:
+    if "_dropped" in steps:
+        yield from _of_attention()
+    if {"_moments", "_affine"} <= steps:
+        yield _wrong("mean-not-subtracted", "The mean is never subtracted.", "Centre x first.", changes={"_moments": _uncentred})
+        yield _wrong(
+            "variance-not-centred",
+            "The divisor comes from E[x²] instead of the variance.",
+            "Square x - mean.",
+            changes={"_moments": _centred_late},
+        )
+    if operator.name == "rms_norm":
+        squares: dict[tuple[str, str], Callable[[Ball, Any], Ball]] = {
+            ("unbiased-variance", "The sum of squares is divided by n - 1."): lambda x, axis: (
+                square(x).sum(axis, keepdims=True) / (x.count(axis) - 1)
+            ),
+            ("sum-for-mean", "The sum of squares is not divided by n."): lambda x, axis: (
+                square(x).sum(axis, keepdims=True)
+            ),
+            ("mean-subtracted", "The divisor comes from the variance instead of E[x²]."): lambda x, axis: (
+                square(x - x.mean(axis, keepdims=True)).mean(axis, keepdims=True)
+            ),
+        }
+        for (name, text), mean_square in squares.items():
+            yield _wrong(name, text, "Divide x by sqrt(mean(x²) + eps).", changes=_rms_norm_with(mean_square))
+    from_zero = Cause(
+        "maximum-starts-at-zero",
+        "wrong",
+        "The running maximum starts at 0, which is wrong for a row of negative numbers.",
+        "Start it at -inf.",
+    )
+    if "_shift" in steps:
+        yield Variant(from_zero, {"_shift": lambda x, peak: x - maximum(peak, 0)}, vague=True)
+    if operator.name == "max":
+        yield Variant(from_zero, rewrite=lambda plain: lambda **arguments: maximum(plain(**arguments), 0))
+
+
+def _with_term(position: int, change: Callable[[Sum], Ball]) -> Differentiate:
+    """A reverse pass in which one of the sums over the cotangent is changed."""
+
+    def differentiate(
+        definition: Definition, arguments: Arguments, cotangents: Sequence[Ball], wrt: tuple[str, ...]
+    ) -> Any:
+        gradients = reverse_pass(definition, arguments, cotangents, wrt)
+        reached, seen = set(cotangents), 0
+        made: dict[Ball, Ball] = {}
+        for node in walk(*leaves(gradients)):
+            operands = [made.get(each, each) for each in node.operands]
+            if any(each in made for each in node.operands):
+                made[node] = node.over(operands, node.shape)
+            if reached.intersection(node.operands):
+                reached.add(node)
+                if isinstance(node, Sum) and node.primitive is ADD and (seen := seen + 1) == position:
+                    made[node] = change(node)
+        if not made:
+            raise ValueError("The gradient has fewer sums.")
+        return mapped(lambda each: made.get(each, each), gradients)
+
+    return differentiate
+
+
+def _count(total: Sum) -> int:
+    return total.operands[0].count(total.along)
+
+
+def _of_gradients() -> Iterator[Variant]:
+    term = "A term of the gradient that sums over the cotangent"
+    changes: dict[tuple[str, str], Callable[[Sum], Ball]] = {
+        ("missing-gradient-term", "is missing"): lambda total: constant(0.0).broadcast_to(total.shape),
+        ("gradient-term-sign", "has the wrong sign"): lambda total: -total,
+        ("gradient-term-scale", "is not divided by n"): lambda total: total * _count(total),
+        ("gradient-term-scale", "is divided by n once too often"): lambda total: total / _count(total),
+        ("gradient-term-ddof", "is divided by n - 1"): lambda total: total * _count(total) / (_count(total) - 1),
+        ("gradient-term-scale", "is twice too large"): lambda total: total * 2,
+        ("gradient-term-scale", "is halved"): lambda total: total / 2,
+    }
+    for (name, text), change in changes.items():
+        for position in range(1, _MOST_TERMS + 1):
+            yield _wrong(
+                name,
+                f"{term} {text}.",
+                "Each statistic of a row (mean, variance, normaliser) passes a term back to every element.",
+                differentiate=_with_term(position, change),
+                only_gradient=True,
+            )
+
+
+@cache
+def mistakes_of(operator: Operator) -> list[Variant]:
+    steps = {name for name in operator.kinds if name.startswith("_")}
+    return [*_of_parameters(operator), *_of_steps(operator, steps), *_of_gradients()]

@@ -1,0 +1,73 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from conformance.reports import wording
+from conformance.reports.model import PASSING, Finding, Results
+from conformance.reports.terminal import COLUMNS, describe_finding, printable
+
+_MOST_OTHERS = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    results: Results
+    witnesses: dict[str, bytes]  # by `Witness.path`
+    untested: list[str]
+    strict: bool = False
+    replay: Callable[[Finding], str] | None = field(default=None, compare=False)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Failures first. Lossy results are findings too."""
+        return self.results.findings
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [each for each in self.findings if self.strict or each.grade not in PASSING]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def require(self) -> None:
+        __tracebackhide__ = True  # for pytest
+        if not self.passed:
+            raise AssertionError(str(self))
+
+    def _headline(self) -> str:
+        rows = [row for row in self.results.coverage if row.cases]
+        dtypes = ", ".join(dict.fromkeys(row.dtype for row in rows))
+        directions = "forward and backward" if any(row.gradient for row in rows) else "forward"
+        cases, conclusive = sum(row.cases for row in rows), sum(row.conclusive for row in rows)
+        return (
+            f"{'PASSED' if self.passed else 'FAILED'}  {self.results.targets[0]} as {self.results.operators[0]}, "
+            f"{dtypes}, {directions}: {wording.counted(cases, 'case')}, {conclusive:,} conclusive"
+        )
+
+    def describe(self, replay: Callable[[Finding], str] | None = None) -> str:
+        """One screen. It ends with the command that `replay` gives for the main failure."""
+        main = next(iter(self.failures), None)
+        others = [each for each in self.findings if each is not main]
+        lines = [self._headline()]
+        for each in others[:_MOST_OTHERS]:
+            what = f"{each.grade} {each.dtype}{' gradient' * each.gradient}"
+            lines.append(textwrap.shorten(f"{what}: {each.cause}: {each.explanation}", COLUMNS - 7, placeholder="..."))
+            lines[-1] = f"  {'also ' * bool(main)}{lines[-1]}"
+        if len(others) > _MOST_OTHERS:
+            lines.append(f"  and {wording.counted(len(others) - _MOST_OTHERS, 'more finding')}")
+        if not main:
+            notes = (textwrap.wrap(each, COLUMNS, initial_indent="  untested: ", subsequent_indent=" " * 12) for each in self.untested)
+            return "\n".join(map(printable, [*lines, *(line for note in notes for line in note)]))
+        command = (replay or self.replay or (lambda finding: ""))(main)
+        return "\n".join([*map(printable, lines), describe_finding(main, command)])
+
+    def __repr__(self) -> str:
+        return self.describe()

@@ -1,0 +1,116 @@
+"""Two faults that the budget of 16-bit steps is wide enough to hide, and that many results together show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from conformance import causes
+from conformance.cases import Sample
+from conformance.catalogue.softmax import VANISHING
+from conformance.checking.experiments import Found, reindexed, true_values, values_of
+from conformance.checking.grading import Grader
+from conformance.checking.patterns import Lines, axis_of, changed, data_names
+from conformance.recipes import RECIPES, Source
+from conformance.references.formats import FORMATS, Array
+from conformance.reruns import with_values
+from conformance.trials import Trial
+
+_SHUFFLES, _LEAST_DIFFERING = 6, 3
+_LEAST_LENGTH = 32
+_MOST_DRAWS, _ENOUGH = 64, 1000  # calls, and results in each quarter of a binade
+
+
+def _countable(trial: Trial, length: int, source: Source) -> Sample:
+    """Terms that no step rounds differently in another order, and whose sums float32 holds exactly."""
+    call = trial.sample.call
+
+    def sixteenths(lines: Array) -> Array:
+        return source.whole(lines.size, 0, 31).reshape(lines.shape) / 16
+
+    changes: dict[str, Lines] = dict.fromkeys(data_names(trial.sample, length), sixteenths)
+    if "query" in call.arrays:  # then all weights are equal
+        sample = changed(trial.sample, length, changes)
+        return sample.with_arrays({**sample.call.arrays, "query": np.zeros_like(call.arrays["query"])})
+    if any(name.startswith("logits") for name in call.operator.recipes):
+        changes[call.operator.inputs[0]] = lambda lines: np.where(sixteenths(lines) < 0.6, VANISHING, 0)
+    return changed(trial.sample, length, changes)
+
+
+def _unshuffled(arrays: Sequence[Array | None], length: int, order: Array) -> list[Array | None]:
+    def back(array: Array) -> Array:
+        axis = axis_of(array, length)
+        return array if axis is None else array.take(np.argsort(order), axis)
+
+    return [None if each is None else back(each) for each in arrays]
+
+
+def _differs(one: Array | None, other: Array | None) -> bool:
+    """By far more than float32 could, and in more results than cross a rounding boundary by chance."""
+    if one is None or other is None or not (np.isfinite(one).all() and np.isfinite(other).all()):
+        return False
+    return bool((np.abs(one - other) > np.abs(one).max() * 2**-13).mean() > 1 / 16)
+
+
+def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
+    source = Source((length,), base.sample.call.dtype, RECIPES["ordinary"])
+    for _ in range(_SHUFFLES):
+        sample, order = _countable(base, length, source), np.argsort(source.uniform(length))
+        shuffled = reindexed(sample, length, order, most=sample.call.size)
+        one, two = grader.rerun(sample, base), shuffled and grader.rerun(shuffled, base)
+        if not one or not two or one.answer.fit.mismatch or two.answer.fit.mismatch:
+            return
+        if any(map(_differs, values_of(one), _unshuffled(values_of(two), length, order))):
+            first, second = true_values(one), true_values(two)
+            if not first or not second or not all(map(np.array_equal, first, _unshuffled(second, length, order))):
+                return  # the order is part of the operator
+            yield from [each for each in (one, two) if not each.answer.fit.passed and not grader.wide_excuse(each)][:1]
+
+
+def narrow_accumulator(grader: Grader, bases: Sequence[tuple[Trial, int]]) -> Found | None:
+    """Rounding a term or a total does not depend on the order of the terms. Rounding a partial sum does."""
+    for base, length in bases:
+        call = base.sample.call
+        is_one_axis = all(array.shape.count(length) < 2 for array in call.flat)
+        is_known = call.operator.order_proof(call.arguments) is not None or bool(call.operator.variants)
+        if length < _LEAST_LENGTH or not is_one_axis or not is_known or not data_names(base.sample, length):
+            continue
+        if len(shown := list(_order_matters(grader, base, length))) >= _LEAST_DIFFERING:
+            evidence = f"Shuffling {length:,} terms changes the result, although float32 holds each partial sum."
+            return Found(causes.NARROW_ACCUMULATOR, evidence, shown[0])
+    return None
+
+
+def truncation(grader: Grader, base: Trial) -> Found | None:
+    """It leaves results half a place low throughout a binade, whereas a wrong factor's bias doubles."""
+    call = base.sample.call
+    source, precision = Source((call.size,), call.dtype, RECIPES["ordinary"]), FORMATS[call.dtype].precision
+    sums = np.zeros((len(base.answer.got), 2, 4))
+    for _ in range(_MOST_DRAWS):
+        sample = with_values(
+            base.sample,
+            lambda array: source.stored(np.abs(source.bell(array.size)), array.shape, array.dtype),
+            cotangent=True,
+        )
+        trial = grader.rerun(sample, base)
+        if not trial or trial.answer.fit.mismatch or not (truths := true_values(trial)):
+            return None
+        for output, (got, true) in enumerate(zip(values_of(trial), truths, strict=True)):
+            if got is not None:
+                digits, exponents = np.frexp(np.abs(true))
+                errors = np.ldexp(np.abs(got) - np.abs(true), precision - exponents)
+                is_clear = (np.abs(errors + 0.5) < 4) & (digits >= 0.5)
+                quarters = (digits[is_clear] * 8 - 4).astype(int)
+                sums[output] += np.bincount(quarters, errors[is_clear], 4), np.bincount(quarters, minlength=4)
+        is_known = sums[:, 1].min(1) >= _ENOUGH / 10
+        biases = sums[:, 0] / np.maximum(sums[:, 1], 1)
+        if is_known.all() and (biases.mean(1) > -0.25).all():
+            return None
+        if sums[:, 1].min() >= _ENOUGH:
+            break
+    is_low = (sums[:, 1].min(1) >= _ENOUGH) & (np.abs(biases + 0.5) < 0.08).all(1)
+    if not is_low.any() or trial is None or trial.answer.fit.passed:
+        return None
+    count = int(sums[is_low, 1].sum())
+    return Found(causes.TRUNCATING_STORE, f"{count:,} results lie half a place too near zero on average.", trial)

@@ -1,0 +1,57 @@
+"""Calls that gave no result: what happened, and which limit would leave them out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from conformance import causes
+from conformance.causes import Cause
+from conformance.checking import faults
+from conformance.checking.experiments import Found, is_strided
+from conformance.inquiry import Assessment
+from conformance.references.ball import Refused
+from conformance.trials import Trial
+
+
+def cause_of(trial: Trial) -> Cause:
+    outcome = trial.outcome
+    return faults.NO_ARRAY if getattr(outcome, "lapse", None) else causes.failure(outcome.status, outcome.message)
+
+
+def assess(trial: Trial) -> Assessment:
+    if trial.outcome.status == "raised" and cause_of(trial) is not faults.NO_ARRAY:
+        try:
+            if trial.reference.may_be_refused():
+                return Assessment("accurate", trial, conclusive=False)
+        except Refused:
+            return Assessment("exact", trial, conclusive=False)
+    return Assessment("error", trial, cause=cause_of(trial))
+
+
+def _shape(trial: Trial) -> tuple[int, ...]:
+    return next((each.shape for each in trial.sample.call.inputs), ())
+
+
+def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
+    """The statement that would have kept the failing calls out, and the others in."""
+
+    def separates(trait: Callable[[Trial], object]) -> bool:
+        return set(map(trait, failed)).isdisjoint(map(trait, working))
+
+    if not working:
+        return "Every call failed. If it takes other arrays or sizes, state library=, device=, ndim= or shape=."
+    ranks = sorted({len(_shape(each)) for each in working})
+    if separates(lambda trial: len(_shape(trial))):
+        return f"If it takes only some ranks, state ndim={ranks[0] if len(ranks) == 1 else tuple(ranks)}."
+    if all(map(is_strided, failed)):
+        return "If it takes only contiguous arrays, state contiguous=True."
+    for name in working[0].sample.call.params:
+        if separates(lambda trial, name=name: trial.sample.call.params.get(name)):  # type: ignore[misc]
+            return f"If it takes only some values of {name}, state params={{{name!r}: {working[0].sample.call.params[name]!r}}}."
+    return "If it takes only some sizes or values, state shape=, multiple_of= or values=."
+
+
+def explain(failed: Sequence[Trial], working: Sequence[Trial]) -> Found:
+    lead = min(failed, key=lambda trial: (is_strided(trial), -trial.sample.ordinariness, trial.sample.call.size))
+    cause = cause_of(lead)
+    return Found(cause._replace(remedy=cause.remedy or _limit(failed, working)), "", lead)

@@ -1,0 +1,153 @@
+"""Find the variant or the arithmetic that fits a kernel's failures, and that its passes do not refute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from conformance import causes
+from conformance.causes import Cause
+from conformance.checking.experiments import Found, outside
+from conformance.checking.grading import Grader
+from conformance.checking.mistakes import mistakes_of
+from conformance.declarations import Variant
+from conformance.diagnosis import applicable, loosest, storage_format
+from conformance.fits import Answer
+from conformance.references.arithmetic import Arithmetic
+from conformance.references.formats import WORKING_FORMATS, Format
+from conformance.references.rounding import OUTSIDE
+from conformance.trials import Trial
+
+_MOST_TRIED = 16  # trials on each side
+_LEAST_HIDDEN = 6  # trials that a variant must fit to displace an honest explanation
+
+
+class Suspect(NamedTuple):
+    cause: Cause
+    variants: tuple[Variant, ...] = ()
+    truncates: bool = False
+
+    def applies(self, trial: Trial) -> bool:
+        call = trial.sample.call
+        return all((call.gradient or not each.only_gradient) and each.when(call.arguments) for each in self.variants)
+
+
+def spread(trials: Sequence[Trial], count: int = _MOST_TRIED) -> list[Trial]:
+    return [trials[n * len(trials) // count] for n in range(count)] if len(trials) > count else list(trials)
+
+
+def _suspects(trial: Trial, *, vague: bool) -> Iterator[Suspect]:
+    call = trial.sample.call
+    own = [each for each in applicable(call) if not each.singular and each.cause.grade != "lossy"]
+    # A kernel is passed what it names, so another default means a value that is built in.
+    early, late = ([each for each in own if each.cause.name.startswith("default-") == flag] for flag in (False, True))
+    every = [*mistakes_of(call.operator), *early, *late] if vague else [*early, *mistakes_of(call.operator), *late]
+    suspects = (Suspect(each.cause, (each,)) for each in every if each.vague == vague)
+    yield from (each for each in suspects if each.applies(trial))
+    if not vague and storage_format(trial.answer):
+        yield Suspect(causes.TRUNCATING_STORE, truncates=True)
+
+
+class Lineup:
+    """Holds suspects against the outputs that fail, since a fault may spoil one gradient and not the rest."""
+
+    def __init__(self, grader: Grader, lead: Trial) -> None:
+        self.grader = grader
+        marks = [] if lead.answer.fit.mismatch else outside(grader, lead)
+        self._right = {name for name, each in zip(lead.sample.call.wrt, marks, strict=False) if each is None}
+        self._answers: dict[Trial, Answer] = {}
+
+    def _answer(self, trial: Trial) -> Answer:
+        answer, wrt = trial.answer, trial.sample.call.wrt
+        if not self._right or self._right.issuperset(wrt):
+            return answer
+        if trial not in self._answers:
+            got = [None if name in self._right else each for name, each in zip(wrt, answer.got, strict=True)]
+            self._answers[trial] = Answer(trial.reference, got, answer.tight)
+        return self._answers[trial]
+
+    def _arithmetic(self, suspect: Suspect, trial: Trial, tight: bool) -> Arithmetic:
+        answer = trial.answer
+        if tight:
+            return replace(answer.tight, truncates=suspect.truncates)
+        if suspect.truncates or any(each.vague for each in suspect.variants):  # two wide budgets hold anything
+            return replace(loosest(answer.tight, not trial.order_proof), truncates=suspect.truncates)
+        return self.grader.allowance(answer, trial.order_proof)
+
+    def fits(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
+        if not suspect.applies(trial):
+            return False
+        fit = self._answer(trial).fits(suspect.variants, self._arithmetic(suspect, trial, tight))
+        return fit.passed and (fit.conclusive or any(each.vague for each in suspect.variants))
+
+    def is_refuted_by(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
+        if not suspect.applies(trial):
+            return False
+        fit = self._answer(trial).fits(suspect.variants, self._arithmetic(suspect, trial, tight))
+        return bool(fit.mismatch or fit.flags & OUTSIDE)
+
+
+def _found(lineup: Lineup, suspect: Suspect, lead: Trial, count: int, total: int, tight: bool) -> Found:
+    def covers(trial: Trial) -> bool:
+        return lineup.fits(suspect, trial, tight=tight)
+
+    evidence = f"A definition with this change fits {count} of {total} cases that the true one does not."
+    return Found(suspect.cause, evidence, lead, covers)
+
+
+def best_suspect(
+    grader: Grader, leads: Sequence[Trial], failing: Sequence[Trial], passing: Sequence[Trial], *, vague: bool
+) -> Found | None:
+    tried = list(dict.fromkeys([*leads, *spread(failing)]))
+    for lead in leads:
+        lineup, ranked = Lineup(grader, lead), []
+        for suspect in _suspects(lead, vague=vague):
+            if not lineup.fits(suspect, lead):
+                continue
+            count = sum(lineup.fits(suspect, each) for each in tried)
+            against = sum(lineup.is_refuted_by(suspect, each) for each in spread(passing))
+            if count > len(tried) * (0.85 if vague else 0.5) and against <= count // 8:
+                sharp = sum(lineup.fits(suspect, each, tight=True) for each in tried) * (not vague)
+                ranked.append((-count, -sharp, len(ranked), suspect))
+                if sharp == len(tried):
+                    break
+        if ranked:
+            count, *_, suspect = min(ranked)
+            return _found(lineup, suspect, lead, -count, len(tried), False)
+    return None
+
+
+def hidden_suspect(grader: Grader, excused: Sequence[Trial], tight: Sequence[Trial]) -> Found | None:
+    """A variant that fits within the tight budget where the definition needs an excuse, as a wrong ddof does
+    on long rows. `tight` are the trials that need none."""
+    tried = spread(excused)
+    for lead in spread(excused, 2) if len(tried) >= _LEAST_HIDDEN else ():
+        lineup = Lineup(grader, lead)
+        for suspect in _suspects(lead, vague=False):
+            if not lineup.fits(suspect, lead, tight=True):
+                continue
+            count = sum(lineup.fits(suspect, each, tight=True) for each in tried)
+            if count >= max(_LEAST_HIDDEN, 0.75 * len(tried)) and not any(
+                lineup.is_refuted_by(suspect, each, tight=True) for each in spread(tight)
+            ):
+                return _found(lineup, suspect, lead, count, len(tried), True)
+    return None
+
+
+def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
+    """The widest format whose rounding of each step, or of the sums too, holds every failure."""
+    own = failing[0].answer.tight.steps
+    for dtype, narrow in WORKING_FORMATS.items():
+
+        def holds(trial: Trial, narrow: Format = narrow) -> bool:
+            wide = loosest(trial.answer.tight, not trial.order_proof)
+            arithmetic = replace(wide, steps=narrow, sums=narrow if sums else wide.sums)
+            return trial.answer.fits((), arithmetic).passed
+
+        if own and narrow.precision < own.precision and all(map(holds, spread(failing, 2 * _MOST_TRIED))):
+            cause = causes.NARROW_ACCUMULATOR if sums else causes.NARROW_ARITHMETIC
+            return Found(cause, f"The budget of {dtype} {'sums' if sums else 'steps'} holds every failure.", failing[0])
+    return None
+
+

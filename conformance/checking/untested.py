@@ -1,0 +1,65 @@
+"""Say what a check left out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from conformance.checking.examining import BROADCAST_REFUSED
+from conformance.checking.experiments import is_strided
+from conformance.checking.kernels import NO_GRADIENT, Kernel
+from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits
+from conformance.reports.model import Coverage
+from conformance.trials import Trial
+
+
+def _gradients(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> Iterator[str]:
+    if not kernel.limits.operator.differentiable:
+        return
+    reasons = [reason for row in rows if row.gradient for reason in row.skipped if reason.startswith(NO_GRADIENT)]
+    backward = [each for each in ran if each.sample.call.gradient]
+    if reasons:
+        yield f"{'some ' * bool(backward)}gradients, since {reasons[0].removeprefix(NO_GRADIENT)}; pass backward="
+    elif not any(row.gradient for row in rows):
+        yield "gradients; pass backward="
+    pairs = (zip(each.sample.call.wrt, each.answer.got, strict=False) for each in backward)
+    if left := dict.fromkeys(name for each in pairs for name, got in each if got is None):
+        yield f"the gradient of {', '.join(left)}, which backward leaves out"
+
+
+def _shapes(limits: Limits, ran: Sequence[Trial]) -> Iterator[str]:
+    for name in limits.operator.inputs:
+        if not (shapes := [getattr(each.sample.call.arrays.get(name), "shape", ()) for each in ran]):
+            continue
+        if len(ranks := sorted(set(map(len, shapes)))) > 1:
+            longest = max(n for shape in shapes for n in shape)
+            yield f"{name} of a rank other than {', '.join(map(str, ranks))}, or longer than {longest:,}"
+        elif ranks[0]:
+            spans = (f"{min(n)}" if min(n) == max(n) else f"{min(n)} to {max(n)}" for n in zip(*shapes, strict=True))
+            yield f"{name} of a shape outside ({', '.join(spans)})"
+
+
+def _values(limits: Limits) -> Iterator[str]:
+    for bounds in dict.fromkeys(each for each in limits.values.values() if each != EVERYTHING):
+        yield f"values outside [{bounds[0]:g}, {bounds[1]:g}], and NaN"
+    if any(map(limits.has_usual_values, limits.operator.inputs)):
+        yield f"magnitudes over {USUAL_LARGEST:.0e}, subnormals and +inf; values=(-inf, inf) adds them"
+
+
+def untested(kernel: Kernel, rows: Sequence[Coverage], trials: Sequence[Trial]) -> list[str]:
+    limits, operator = kernel.limits, kernel.limits.operator
+    ran = [each for each in trials if each.outcome.status == "returned"]
+    notes = [*_gradients(kernel, rows, ran), *_shapes(limits, ran), *_values(limits)]
+    notes += [f"dtypes other than {', '.join(limits.dtypes)}"]
+    if kernel.library.has_strides and not any(map(is_strided, ran)):
+        notes.append("arrays that are not contiguous")
+    elif limits.contiguous == "rows":
+        notes.append("rows that are not contiguous")
+    if any(BROADCAST_REFUSED in row.skipped for row in rows):
+        notes.append("broadcasting, where it raises")
+    elif not limits.broadcasts:
+        notes.append("broadcasting")
+    held = {name: limits.fixed.get(name, each.default) for name, each in operator.parameters.items() if name not in limits.named}
+    if held:
+        notes.append(f"anything but {', '.join(f'{name}={value!r}' for name, value in held.items())}")
+    unusual = {"axis": "several axes at once", "eps": "eps=0", "ddof": "ddof other than 0 and 1"}
+    return notes + [text for name, text in unusual.items() if name in limits.named]
