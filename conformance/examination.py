@@ -25,6 +25,7 @@ class Harvest:
     findings: list[Finding] = field(default_factory=list)
     witnesses: dict[str, bytes] = field(default_factory=dict)
     conventions: list[Convention] = field(default_factory=list)
+    ledger: list[str] = field(default_factory=list)
 
 
 Batch = tuple[list[Sample], list[Reference]]

@@ -110,6 +110,7 @@ class Results:
     coverage: list[Coverage]
     conventions: list[Convention]
     findings: list[Finding]
+    ledger: list[str] = field(default_factory=list, kw_only=True)  # each case's grades, as a baseline's text
 
     def to_json(self) -> str:
         """Strict JSON: a NaN or an infinity in a numeric field raises ValueError."""
