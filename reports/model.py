@@ -94,14 +94,25 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Shard:
+    """Which part of a run some results are."""
+
+    index: int  # from 1
+    count: int
+    finished: bool  # all of this part ran
+    plan: dict[str, str]  # what the shards of one run have in common, beyond their other fields
+
+
+@dataclass(frozen=True)
 class Results:
     format: int = field(default=FORMAT, kw_only=True)
     created: str  # ISO 8601
     seed: int
     profile: str
     seconds: float
-    partial: bool  # the run was interrupted, or failed
+    partial: bool  # the run was interrupted, or failed, or this is one shard of it
     failure: str = field(default="", kw_only=True)  # what stopped it, unless that was Ctrl-C
+    shard: Shard | None = field(default=None, kw_only=True)
     environment: Environment
     targets: list[str]  # in column order, with the suite's own implementation
     absent: dict[str, str]  # target -> why it did not run
@@ -127,13 +138,20 @@ class Results:
                 )
             nested = {
                 "environment": Environment(**data["environment"]),
-                "coverage": [Coverage(**row) for row in data["coverage"]],
-                "conventions": [_convention(row) for row in data["conventions"]],
-                "findings": [_finding(row) for row in data["findings"]],
+                "shard": Shard(**data["shard"]) if data.get("shard") else None,
             }
-            return cls(**data | nested)
+            return cls(**data | nested | rows_in(data))
         except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
             raise ValueError(f"These are not the results of a run ({error!r}).") from error
+
+
+def rows_in(data: dict[str, Any]) -> dict[str, Any]:
+    """The coverage, the conventions and the findings of some parsed JSON."""
+    return {
+        "coverage": [Coverage(**row) for row in data["coverage"]],
+        "conventions": [_convention(row) for row in data["conventions"]],
+        "findings": [_finding(row) for row in data["findings"]],
+    }
 
 
 def _convention(row: dict[str, Any]) -> Convention:

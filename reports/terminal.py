@@ -26,7 +26,7 @@ def summary(results: Results, report_path: Path) -> str:
     if results.environment.emulated:
         foot.append(wording.EMULATED)
     if results.partial:
-        foot.append(f"PARTIAL  {wording.PARTIAL}")
+        foot.append(f"PARTIAL  {wording.why_partial(results)}")
 
     # A group takes two rows. Three more go to the count of the rest, a blank row and the path.
     shown = (ROWS - len(head) - len(foot) - 3) // 2

@@ -29,6 +29,12 @@ def extent(results: Results) -> str:
     )
 
 
+def why_partial(results: Results) -> str:
+    if (shard := results.shard) and shard.finished:
+        return f"This is shard {shard.index} of {shard.count}. 'conformance merge' joins the shards."
+    return PARTIAL
+
+
 def absences(results: Results) -> dict[str, str]:
     """Targets that did not run, joined where they share the reason."""
     reasons = dict.fromkeys(results.absent.values())
