@@ -17,6 +17,7 @@ from conformance.cases import Sample
 from conformance.catalogue import operator_named
 from conformance.errors import UsageError
 from conformance.references.formats import Array
+from conformance.reports.stored import TRUNCATED, Unreadable, check_format
 from conformance.signatures import Layout
 
 FORMAT = 1
@@ -63,6 +64,9 @@ def pack(stored: Stored) -> tuple[bytes, str]:
 
 def load(path: Path) -> Stored:
     try:
+        with path.open("rb") as file:  # an archive is marked at both of its ends
+            if b"PK\3\4".startswith(file.read(4)) and not zipfile.is_zipfile(file):
+                raise Unreadable(TRUNCATED)
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > _LARGEST:
                 raise ValueError(f"it unpacks to more than {_LARGEST // 2**30} GiB")
@@ -71,8 +75,7 @@ def load(path: Path) -> Stored:
                 return np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
 
             header = json.loads(read("header").tobytes())
-            if header.pop("format") != FORMAT:
-                raise ValueError(f"this version reads format {FORMAT} only")
+            check_format(header.pop("format"), FORMAT)
             fields = header["sample"]
             values = {
                 name: mapped(lambda entry: read(entry["member"]).view(dtype_named(entry["dtype"])), entries)
@@ -86,6 +89,8 @@ def load(path: Path) -> Stored:
         return Stored(**header | {"sample": Sample(call, threads=int(fields["threads"])).relaid(layouts)})
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except Unreadable as reason:
+        raise UsageError(f"Cannot read {path}: {reason}.") from None
     except (
         zipfile.BadZipFile,
         zlib.error,

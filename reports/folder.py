@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from conformance.reports.html import SIGNATURE, render_html
 from conformance.reports.model import Results
+from conformance.reports.stored import write_together
 
 PAGE = "index.html"
 RESULTS = "results.json"
@@ -54,7 +54,7 @@ def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Pa
     files = {name: data for name, data in witnesses.items() if not os.path.lexists(out / name)}
     files[RESULTS] = results.to_json().encode()
     files[PAGE] = render_html(results).encode(errors="backslashreplace")  # messages may hold lone surrogates
-    _install(files, out)
+    write_together(files, out)
 
     # The new report is whole by now. Leftovers that will not go are no reason to fail.
     with contextlib.suppress(OSError):
@@ -97,34 +97,6 @@ def _not_ours(path: Path) -> FileExistsError:
 
 def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
-
-
-def _install(files: dict[str, bytes], out: Path) -> None:
-    """All of the files or none: stage each beside a copy of what it replaces, then rename."""
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".staging-") as staging:
-        moves = [
-            (Path(staging, f"{number}.new"), out / name, Path(staging, f"{number}.old"))
-            for number, name in enumerate(files)
-        ]
-        for (new, target, old), data in zip(moves, files.values(), strict=True):
-            new.write_bytes(data)
-            if target.exists():
-                shutil.copy2(target, old)
-        try:
-            for new, target, _ in moves:
-                target.parent.mkdir(exist_ok=True)
-                new.replace(target)
-        except BaseException:
-            # Ask the disk what moved: Ctrl-C can land between a rename and any record of it.
-            for new, target, old in reversed(moves):
-                if new.exists():
-                    continue
-                if old.exists():
-                    old.replace(target)
-                else:
-                    target.unlink()
-            raise
 
 
 def _remove(folder: Path, names: Iterable[str]) -> None:

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from conformance.reports.stored import Unreadable, check_format, json_in
+
 FORMAT = 1
 GRADES = ("exact", "accurate", "lossy", "convention", "wrong", "error", "undecided")
 PASSING = GRADES[:3]
@@ -129,20 +131,17 @@ class Results:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """The inverse of `to_json`. Any other text raises ValueError."""
+        """The inverse of `to_json`. Any other text raises `Unreadable`, which is a ValueError."""
         try:
-            data = json.loads(text)
-            if data["format"] != FORMAT:
-                raise ValueError(
-                    f"These results have format {data['format']!r}; this version reads {FORMAT}."
-                )
+            data = json_in(text)
+            check_format(data["format"], FORMAT)
             nested = {
                 "environment": Environment(**data["environment"]),
                 "shard": Shard(**data["shard"]) if data.get("shard") else None,
             }
             return cls(**data | nested | rows_in(data))
-        except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
-            raise ValueError(f"These are not the results of a run ({error!r}).") from error
+        except (AttributeError, KeyError, TypeError) as error:
+            raise Unreadable(f"these are not the results of a run ({error!r})") from error
 
 
 def rows_in(data: dict[str, Any]) -> dict[str, Any]:

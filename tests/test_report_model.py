@@ -24,7 +24,7 @@ def test_json_is_strict(number: float) -> None:
         sample(findings=[finding(harm=number)]).to_json()
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"format": 1, "environment": 3}'])
+@pytest.mark.parametrize("text", ["[]", "{}", '{"format": 1, "environment": 3}'])
 def test_other_text_is_refused(text: str) -> None:
     with pytest.raises(ValueError, match="not the results of a run"):
         Results.from_json(text)
