@@ -6,22 +6,27 @@ import json
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from conformance import lanes, listing, runs, witnesses
+from conformance import lanes, listing, runs, shards, witnesses
+from conformance.arguments.surveys import REPORT
 from conformance.catalogue import OPERATORS
 from conformance.errors import UsageError, unknown_name
 from conformance.findings import finding, harm
+from conformance.gathering import NothingRan
 from conformance.inquiry import Inquiry
+from conformance.journal import Journal
 from conformance.lineup import our_gpu, require_card, why_no_card
 from conformance.profiles import PROFILES
 from conformance.reports import wording
 from conformance.reports.folder import check_writable, write_report
-from conformance.reports.model import PASSING, Coverage
+from conformance.reports.model import PASSING, Coverage, Results
 from conformance.reports.terminal import describe_finding, summary
 from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
 from conformance.workers import ADAPTERS, Target, installed, known_targets, named_targets, parse_targets
@@ -29,10 +34,32 @@ from conformance.workers import ADAPTERS, Target, installed, known_targets, name
 INTERRUPTED = 130
 
 
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """Gives `progress(done, total)`. It shows only on a terminal."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Judging", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _publish(results: Results, files: dict[str, bytes], out: Path) -> None:
+    # What was found must reach the disk, however often Ctrl-C is pressed.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        page = write_report(results, files, out)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    print(summary(results, page))
+
+
 def run(arguments: Namespace) -> int:
     if arguments.profile not in PROFILES:
         raise unknown_name("profile", arguments.profile, PROFILES)
-    out = Path(arguments.out)
+    # Shards that run on one machine must not replace each other.
+    usual = "conformance-shard-{}-of-{}".format(*arguments.shard) if arguments.shard else REPORT
+    out = Path(usual if arguments.out is None else arguments.out)
     check_writable(out)
     selection = runs.Selection(
         arguments.profile,
@@ -44,25 +71,33 @@ def run(arguments: Namespace) -> int:
         arguments.jobs,
         arguments.python,
         arguments.reference_device,
+        arguments.shard,
+        arguments.scheduler,
     )
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Judging", total=None)
-        results, files = runs.run(
-            selection, lambda done, total: bar.update(task, completed=done, total=total)
-        )
-    # What was found must reach the disk, however often Ctrl-C is pressed.
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        page = write_report(results, files, out)
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    print(summary(results, page))
+    with closing(Journal(out, resume=arguments.resume)) as journal:
+        try:
+            with progress_bar() as progress:
+                results, files = runs.run(selection, progress, journal)
+        except NothingRan:
+            journal.remove()
+            raise
+        _publish(results, files, out)
+        if results.finished:
+            journal.remove()
+        elif journal.units:
+            kept = wording.counted(journal.units, "finished unit")
+            print(f"Repeat the command with --resume to keep its {kept}.")
     if results.failure:
         print(results.failure, file=sys.stderr)
         return 2
-    return INTERRUPTED if results.partial else 0
+    return 0 if results.finished else INTERRUPTED
+
+
+def merge(arguments: Namespace) -> int:
+    out = Path(arguments.out)
+    check_writable(out)
+    _publish(*shards.merged(list(map(Path, arguments.shards))), out)
+    return 0
 
 
 def _lack(target: Target) -> str:

@@ -1,28 +1,21 @@
-"""The processes of a run. Each lane has its own workers, and takes one unit at a time."""
+"""What happens in a lane: a process that has its own workers, and takes one unit at a time."""
 
 from __future__ import annotations
 
 import gc
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from conformance.cases import Case
-from conformance.catalogue import operator_named
-from conformance.examination import Harvest, conventions, examine
 from conformance.graphs import forget_graphs
 from conformance.lineup import Lineup
 from conformance.trials import Subject, our_subject, subject_for
 from conformance.workers import Target, Worker, known_targets
 
-Unit = Sequence[Case] | str  # cases that are examined together, or an operator whose questions are put
+Unit = TypeVar("Unit")
+Result = TypeVar("Result")
 
 
 @cache
@@ -49,53 +42,19 @@ def collect_rarely() -> None:
     gc.set_threshold(50_000)
 
 
-def _start_lane() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
-    os.environ["CONFORMANCE_THREADS"] = "1"
+@cache
+def _prepare_once() -> None:
     threadpool_limits(1)
     collect_rarely()
 
-    def die_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
 
-    threading.Thread(target=die_with_parent, daemon=True).start()
-
-
-def _do(unit: Unit, lineup: Lineup) -> Harvest:
+def do(work: Callable[[Unit, list[Subject]], Result], unit: Unit, lineup: Lineup) -> Result:
+    _prepare_once()
     everyone = [our_subject(device, lineup.reference_device) for device in lineup.our_devices]
     everyone += subjects(lineup.targets, lineup.python, lineup.reference_device)
-    harvest = (
-        conventions(operator_named(unit), everyone) if isinstance(unit, str) else examine(unit, everyone)
-    )
+    result = work(unit, everyone)
     # The next unit has no use for this one's graphs, whose cycles hold on to its arrays.
     forget_graphs()
     gc.collect()
     gc.freeze()
-    return harvest
-
-
-def _finished(positions: dict[Future[Harvest], int]) -> Iterator[tuple[int, Harvest]]:
-    """A failure is raised only after every unit that had finished by then."""
-    for future in as_completed(list(positions)):
-        if error := future.exception():
-            yield from (
-                (at, each.result()) for each, at in positions.items() if each.done() and not each.exception()
-            )
-            raise error
-        yield positions.pop(future), future.result()
-
-
-@contextmanager
-def harvests(units: Sequence[Unit], lineup: Lineup, jobs: int) -> Iterator[Iterator[tuple[int, Harvest]]]:
-    """Each unit's position and result, as they finish. Leaving the block kills every lane and worker."""
-    others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(jobs, len(units)), multiprocessing.get_context("spawn"), _start_lane)
-    try:
-        yield _finished({pool.submit(_do, unit, lineup): position for position, unit in enumerate(units)})
-    finally:
-        for lane in set(multiprocessing.active_children()) - others:
-            lane.kill()
-        pool.shutdown(cancel_futures=True)
+    return result

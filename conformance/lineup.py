@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import conformance
 from conformance.adapters.card import NoCard, first_card
 from conformance.errors import UsageError, unknown_name
+from conformance.reports.model import Environment
 from conformance.trials import OUR_CPU, OUR_CUDA
 from conformance.workers import Target, Worker
 
@@ -33,6 +36,19 @@ class Lineup:
     def columns(self) -> list[str]:
         ours = [OUR_CPU.name, OUR_CUDA.name][: len(self.our_devices)]
         return ours + [target.name for target in self.targets]
+
+    @property
+    def environment(self) -> Environment:
+        return Environment(
+            conformance.__version__,
+            platform.python_version(),
+            platform.system(),
+            platform.machine(),
+            self.versions,
+            self.gpu,
+            self.switches,
+            self.emulated,
+        )
 
     def lanes_for(self, cores: int) -> int:
         """One for each core, as far as the card has room for them."""

@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-import json
-import os
-import platform
-import subprocess
 import sys
-import tempfile
 import time
-import traceback
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import chain
 
-import conformance
-from conformance import lanes
-from conformance.adapters.serve import one_line
+from conformance import draws, units
 from conformance.calls import dtype_named
 from conformance.cases import Case
 from conformance.catalogue import OPERATORS, operator_named
+from conformance.crews import crew_for, why_stopped
 from conformance.errors import UsageError
 from conformance.examination import Harvest
+from conformance.gathering import gathered
+from conformance.journal import Journal
 from conformance.lineup import Lineup, line_up
 from conformance.profiles import Profile
-from conformance.references.cpu.threads import thread_count
-from conformance.reports.model import Environment, Results
+from conformance.provenance import run_facts, suite_facts
+from conformance.reports.model import Results, Shard
 from conformance.workers import Target, known_targets, parse_targets
-
-_DRAWN_TOGETHER = 8  # operators, which take about as long as a process does to start
 
 
 @dataclass(frozen=True)
@@ -48,24 +40,14 @@ class Selection:
     jobs: int | None = None
     python: str = sys.executable
     reference_device: str = "cpu"
-
-
-def _drawn_apart(operators: Sequence[str], profile: Profile, seed: int) -> list[Case]:
-    request = json.dumps([profile, seed, list(operators)])
-    with tempfile.TemporaryDirectory() as folder:  # for whatever Hypothesis stores
-        environment = os.environ | {"HYPOTHESIS_STORAGE_DIRECTORY": folder, "PYTHONHASHSEED": "0"}
-        command = [sys.executable, "-P", "-m", "conformance.drawing", request]
-        drawn = subprocess.run(
-            command, env=environment, stdout=subprocess.PIPE, text=True, check=True, start_new_session=True
-        )
-    return [Case.from_json(line) for line in drawn.stdout.splitlines()]
+    shard: tuple[int, int] | None = None  # which, from 1, and of how many
+    scheduler: str | None = None  # a Dask cluster's address
 
 
 def drawn_cases(operators: Sequence[str], profile: Profile, seed: int, jobs: int = 1) -> list[Case]:
-    jobs = min(jobs, 1 + len(operators) // _DRAWN_TOGETHER)
     with ThreadPoolExecutor(jobs) as pool:
-        parts = pool.map(lambda turn: _drawn_apart(operators[turn::jobs], profile, seed), range(jobs))
-    return sorted(chain.from_iterable(parts), key=lambda case: operators.index(case.operator))
+        parts = pool.map(lambda some: draws.drawn_apart(some, profile, seed), draws.portions(operators, jobs))
+    return draws.in_order(parts, operators)
 
 
 def _in_rotation(operator: str, seed: int) -> tuple[str, str]:
@@ -73,11 +55,20 @@ def _in_rotation(operator: str, seed: int) -> tuple[str, str]:
     return "float32", others[(zlib.crc32(operator.encode()) + seed) % len(others)]
 
 
+def _operators(selection: Selection, dtypes: Sequence[str]) -> list[str]:
+    named = dict.fromkeys(operator_named(name) for name in selection.operators) or OPERATORS.values()
+    operators = [each.name for each in named if not dtypes or set(dtypes) & set(each.dtypes)]
+    if not operators:
+        names = ", ".join(each.name for each in named)
+        raise UsageError(f"Nothing is selected: there are no cases of {names} in {', '.join(dtypes)}.")
+    return operators
+
+
 def _units(
-    operators: Sequence[str], dtypes: Sequence[str], selection: Selection, jobs: int
-) -> list[lanes.Unit]:
+    operators: Sequence[str], cases: Sequence[Case], dtypes: Sequence[str], selection: Selection
+) -> list[units.Unit]:
     groups: dict[tuple[str, str, bool], list[Case]] = defaultdict(list)
-    for case in drawn_cases(operators, selection.profile, selection.seed, jobs):
+    for case in cases:
         rotated = _in_rotation(case.operator, selection.seed) if selection.profile.rotates else [case.dtype]
         if case.dtype in (dtypes or rotated):
             groups[case.operator, case.dtype, case.gradient].append(case)
@@ -101,86 +92,83 @@ def _left_out(operators: Sequence[str], selection: Selection, spared: Sequence[T
     return notes
 
 
-def _why_stopped(error: Exception) -> str:
-    if isinstance(error, BrokenExecutor):
-        return "A judging process died, perhaps for lack of memory. Try fewer --jobs."
-    if isinstance(error, UsageError):
-        return str(error)
-    traceback.print_exception(error)  # a fault of the suite
-    return f"A judging process raised {one_line(error)}"
+def _empty_results(
+    selection: Selection, operators: list[str], selected: Sequence[Target], lineup: Lineup
+) -> Results:
+    present = {target.family for target in lineup.targets}
+    spared = [each for each in selected if _is_spared(each, selection) and each.family in present]
+    return Results(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=selection.seed,
+        profile=selection.profile_name,
+        seconds=0.0,
+        partial=True,
+        environment=lineup.environment,
+        targets=lineup.columns,
+        absent=lineup.absent,
+        left_out=_left_out(operators, selection, spared),
+        operators=operators,
+        coverage=[],
+        conventions=[],
+        findings=[],
+    )
 
 
 def run(
-    selection: Selection, progress: Callable[[int, int], None] = lambda done, total: None
+    selection: Selection,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    journal: Journal | None = None,
 ) -> tuple[Results, dict[str, bytes]]:
     """The results and their witness files. After Ctrl-C or a lane's failure they hold what was finished."""
-    started, created = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds")
+    started = time.monotonic()
     dtypes = [dtype_named(name).name for name in selection.dtypes]
-    named = dict.fromkeys(operator_named(name) for name in selection.operators) or OPERATORS.values()
-    operators = [each.name for each in named if not dtypes or set(dtypes) & set(each.dtypes)]
-    if not operators:
-        names = ", ".join(each.name for each in named)
-        raise UsageError(f"Nothing is selected: there are no cases of {names} in {', '.join(dtypes)}.")
+    operators = _operators(selection, dtypes)
     selected = parse_targets(selection.targets) or known_targets()
     targets = [target for target in selected if not _is_spared(target, selection)]
+    head = _empty_results(selection, operators, selected, Lineup(targets, selection.python))
+    index, count = selection.shard or (1, 1)
+    plan = {
+        "dtypes": ",".join(sorted(set(dtypes))) or "all",
+        "reference device": selection.reference_device,
+        **suite_facts(),
+    }
 
-    lineup = Lineup(targets, selection.python)
     done: dict[int, Harvest] = {}
-    partial, failure = False, ""
+    finished, failure = False, ""
     try:
         lineup = line_up(
             targets, selection.python, selection.reference_device, required=bool(selection.targets)
         )
-        jobs = selection.jobs or lineup.lanes_for(thread_count())
-        units = _units(operators, dtypes, selection, jobs)
-        progress(0, len(units))
-        with lanes.harvests(units, lineup, jobs) as harvests:
-            for position, harvest in harvests:
-                done[position] = harvest
-                progress(len(done), len(units))
+        head = _empty_results(selection, operators, selected, lineup)
+        with crew_for(lineup, selection.jobs, selection.scheduler) as crew:
+            cases = draws.drawn_by(crew, operators, selection.profile, selection.seed)
+            every = _units(operators, cases, dtypes, selection)
+            plan["cases"] = units.digest_of(every)
+            share = units.dealt(every, index, count)
+            if journal:
+                done, earlier_seconds = journal.start({"shard": f"{index}/{count}"} | run_facts(head, plan))
+                started -= earlier_seconds
+            left = [position for position in range(len(share)) if position not in done]
+            progress(len(done), len(share))
+            for turn, harvest in crew.map(units.harvest, [share[position] for position in left], units.name):
+                done[left[turn]] = harvest
+                if journal:
+                    journal.add(left[turn], harvest, time.monotonic() - started)
+                progress(len(done), len(share))
+        finished = True
     except KeyboardInterrupt:
-        partial = True
+        pass
     except Exception as error:
-        if not done and not isinstance(error, BrokenExecutor):
+        if not done:
             raise
-        partial, failure = True, _why_stopped(error)
+        failure = why_stopped(error)
 
-    ordered = [done[position] for position in sorted(done)]
-    coverage = [row for harvest in ordered for row in harvest.coverage]
-    theirs = [row for row in coverage if row.target in {target.name for target in lineup.targets}]
-    if not partial and not any(row.cases for row in theirs):
-        reason = next((reason for row in theirs for reason in row.skipped), "there are no cases")
-        raise UsageError(f"Nothing ran: {reason}.")
-    present = {target.family for target in lineup.targets}
-    results = Results(
-        created=created,
-        seed=selection.seed,
-        profile=selection.profile_name,
+    head = replace(
+        head,
         seconds=round(time.monotonic() - started, 1),
-        partial=partial,
+        partial=not finished or selection.shard is not None,
         failure=failure,
-        environment=Environment(
-            conformance.__version__,
-            platform.python_version(),
-            platform.system(),
-            platform.machine(),
-            lineup.versions,
-            lineup.gpu,
-            lineup.switches,
-            lineup.emulated,
-        ),
-        targets=lineup.columns,
-        absent=lineup.absent,
-        left_out=_left_out(
-            operators,
-            selection,
-            [each for each in selected if each not in targets and each.family in present],
-        ),
-        operators=operators,
-        coverage=coverage,
-        conventions=[row for harvest in ordered for row in harvest.conventions],
-        findings=sorted(
-            (each for harvest in ordered for each in harvest.findings), key=lambda each: (-each.harm, each.id)
-        ),
+        shard=Shard(index, count, finished, plan) if selection.shard else None,
     )
-    return results, {path: file for harvest in ordered for path, file in harvest.witnesses.items()}
+    files = {path: file for harvest in done.values() for path, file in harvest.witnesses.items()}
+    return gathered(head, list(done.values())), files

@@ -125,6 +125,11 @@ class Results:
     findings: list[Finding]
     ledger: list[str] = field(default_factory=list, kw_only=True)  # each case's grades, as a baseline's text
 
+    @property
+    def finished(self) -> bool:
+        """All that was asked for ran, though that may be only one shard."""
+        return self.shard.finished if self.shard else not self.partial
+
     def to_json(self) -> str:
         """Strict JSON: a NaN or an infinity in a numeric field raises ValueError."""
         return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"

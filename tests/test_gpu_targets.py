@@ -5,7 +5,6 @@ import inspect
 import os
 import subprocess
 import sys
-from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,7 @@ import pytest
 import test_adapters
 from test_workers import LAYOUTS
 
-from conformance import lanes, runs, witnesses
+from conformance import witnesses
 from conformance.adapters.binding import Call, Operand
 from conformance.adapters.serve import NO_MEMORY
 from conformance.adapters.switches import flipped
@@ -375,33 +374,3 @@ def test_a_run_on_the_stand_ins(fake_gpu, tmp_path, monkeypatch):
     assert "No GPU ran" in done.stdout
     varying = next(each for each in results.findings if each.cause == "nondeterministic")
     assert command("replay", tmp_path / varying.witness.path).returncode == 1
-
-
-def test_a_failure_comes_after_every_finished_unit():
-    futures = [Future() for _ in range(40)]
-    futures[0].set_exception(KeyError())
-    for future in futures[1:-1]:
-        future.set_result("harvest")
-    seen = []
-    with pytest.raises(KeyError):
-        for position, _ in lanes._finished({future: n for n, future in enumerate(futures)}):
-            seen.append(position)
-    assert sorted(seen) == list(range(1, 39))
-
-
-def test_a_lane_that_dies_leaves_a_partial_report(tmp_path, monkeypatch, capsys):
-    real = runs.run
-
-    def kill_the_lane(done, total):
-        if done == 2:
-            for lane in lanes.multiprocessing.active_children():
-                lane.kill()
-
-    monkeypatch.setattr(runs, "run", lambda selection, progress: real(selection, kill_the_lane))
-    words = ["run", "--op", "sum", "--target", "numpy", "--profile", "quick", "--jobs", "1"]
-    assert main([*words, "--out", str(tmp_path)]) == 2
-    results = Results.from_json((tmp_path / "results.json").read_text())
-    assert results.partial
-    assert any(row.cases for row in results.coverage)
-    assert capsys.readouterr().err == results.failure + "\n"
-    assert "A judging process died" in (tmp_path / "index.html").read_text()
