@@ -14,6 +14,7 @@ from conformance.provenance import difference, run_facts
 from conformance.reports import wording
 from conformance.reports.folder import RESULTS, WITNESS_PATH
 from conformance.reports.model import Results, Shard
+from conformance.reports.stored import Unreadable, read_text
 
 
 class _Part(NamedTuple):
@@ -46,11 +47,9 @@ def merged(paths: Sequence[Path]) -> tuple[Results, dict[str, bytes]]:
 def _read(path: Path) -> _Part:
     name, file = repr(str(path)), path / RESULTS if path.is_dir() else path
     try:
-        results = Results.from_json(file.read_text("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"Cannot read {str(file)!r}: {error.strerror}.") from None
-    except ValueError as error:
-        raise UsageError(f"Cannot read {str(file)!r}: {error}") from None
+        results = Results.from_json(read_text(file))
+    except Unreadable as reason:
+        raise UsageError(f"Cannot read {str(file)!r}: {reason}.") from None
     if not results.shard:
         raise UsageError(f"{name} is not a shard. Merge only what 'conformance run --shard I/N' wrote.")
     return _Part(name, file.parent, results, results.shard)
