@@ -104,6 +104,10 @@ class Shard:
     finished: bool  # all of this part ran
     plan: dict[str, str]  # what the shards of one run have in common, beyond their other fields
 
+    def __post_init__(self) -> None:
+        if not 1 <= self.index <= self.count:
+            raise Unreadable(f"there is no shard {self.index} of {self.count}")
+
 
 @dataclass(frozen=True)
 class Results:
