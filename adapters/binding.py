@@ -43,6 +43,28 @@ def parts(operand: Operand | list[Operand]) -> list[Operand]:
     return operand if isinstance(operand, list) else [operand]
 
 
+def described(
+    value_sets: Sequence[Mapping[str, Any]],
+) -> tuple[dict[str, Operand | list[Operand]], frozenset[str]]:
+    """The `arguments` and `backwards` of a call on these arrays and lists of arrays."""
+    arguments: dict[str, Operand | list[Operand]] = {
+        name: list(map(_operand, value)) if isinstance(value, Sequence) else _operand(value)
+        for name, value in value_sets[0].items()
+    }
+    backwards = (name for values in value_sets for name, value in values.items() if _runs_backwards(value))
+    return arguments, frozenset(backwards)
+
+
+def _operand(array: Any) -> Operand:
+    return Operand(array.dtype.name, array.shape)
+
+
+def _runs_backwards(value: Any) -> bool:
+    if isinstance(value, Sequence):
+        return any(map(_runs_backwards, value))
+    return min(value.strides, default=0) < 0
+
+
 @dataclass(frozen=True)
 class Call:
     operator: str

@@ -56,9 +56,11 @@ class Adapter:
     packages: tuple[str, ...]  # whose versions matter; the first is the library
     imports: str
     unfit: str = ""  # an expression: why what was imported cannot serve, or an empty string
-    namespace: ClassVar[str]  # where an operator is found under its own name, unless `bindings` has it
+    namespace: ClassVar[str] = ""  # if any, where an operator that `bindings` lacks has its own name
     renames: ClassVar[Mapping[str, str]] = {}  # of parameters, for those operators
     bindings: ClassVar[Mapping[str, Binder]] = {}
+    lacks_dtypes: ClassVar[tuple[str, ...]] = ()  # in every operator
+    only_when_named: ClassVar[bool] = False
     devices: ClassVar[tuple[str, ...]] = ("cpu",)  # the first is the one that the bare name means
     modes: ClassVar[tuple[str | None, ...]] = (None,)
     named_modes: ClassVar[tuple[str, ...]] = ()  # further modes, which run only when they are named
@@ -77,6 +79,10 @@ class Adapter:
         if not all(part.is_float for name in call.wrt for part in parts(call.operands[name])):
             raise Unsupported("integers have no gradient")
         binder = self.bindings.get(call.operator)
+        if not (binder or self.namespace):
+            raise Unsupported(f"{self.packages[0]} has no binding for {call.operator}")
+        if lacking := call.dtypes.intersection(self.lacks_dtypes):
+            raise Unsupported(f"{self.packages[0]} has no {min(lacking)}")
         return (binder or Native(f"{self.namespace}.{call.operator}", self.renames))(call)
 
     def program(self, call: Call, binding: Binding) -> Program:

@@ -24,6 +24,10 @@ GPU_LOST = 86  # the exit status of a worker whose GPU context no longer works
 
 # As the three libraries, the CUDA runtime, the driver, cuBLAS and cuDNN put it.
 _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|RESOURCE_EXHAUSTED|MemoryAllocation|ALLOC(ATION)?_FAILED", re.I)
+# MXNet and DALI start with a traceback, and say what went wrong after it.
+_PREAMBLE = re.compile(
+    r"\ATraceback [^\n]*(\n  [^\n]*)*\n(\w+Error: )?|\ACritical error .*?\nencountered:", re.S
+)
 _FOLDERS = re.compile(r"(?<![\w.)\]])/(?:[\w.+@~-]+/)+")
 
 
@@ -33,7 +37,7 @@ def without_folders(message: str) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
+    first_line = _PREAMBLE.sub("", str(error)).strip().partition("\n")[0]
     name = type(error).__name__
     return f"{name}: {without_folders(first_line)}" if first_line else name
 
@@ -176,7 +180,8 @@ def serve(channel_descriptor: int, progress_descriptor: int) -> None:
     exec(start["imports"], namespace)
     present = filter(importlib.util.find_spec, start["packages"])
     versions = {
-        name: str(getattr(importlib.import_module(name), "__version__", "unknown")) for name in present
+        name.rpartition(".")[2]: str(getattr(importlib.import_module(name), "__version__", "unknown"))
+        for name in present
     }
     unfit = eval(start["unfit"] or "''", namespace)
     switches = {name: eval(read, namespace) for name, read in start["switches"].items()}

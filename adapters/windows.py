@@ -13,6 +13,7 @@ from .wire import dtype_named
 
 Windows = dict[int, tuple[int, int]]  # axis: (begin, end)
 
+SLICE_ARGUMENTS = ("start", "rel_start", "end", "rel_end", "shape", "rel_shape")
 _ALIASES = {"constant": "pad", "clamp": "edge", "reflect_1001": "reflect"}
 
 # Source for the index of each output element, from the window's positions and the axis's length.
@@ -35,8 +36,8 @@ def _round_away(position: Fraction) -> int:
     return math.trunc(position + Fraction(1 if position >= 0 else -1, 2))
 
 
-def _per_axis(call: Call, names: tuple[str, ...]) -> dict[int, dict[str, Fraction]]:
-    """The window arguments for each axis. A scalar serves every axis."""
+def per_axis(call: Call, names: tuple[str, ...]) -> tuple[tuple[int, ...], dict[str, tuple[Any, ...]]]:
+    """The windowed axes, and each window argument with one entry for each. A scalar serves every axis."""
     given = {name: call.params[name] for name in names if call.params.get(name) is not None}
     lengths = {len(value) for value in given.values() if isinstance(value, tuple)}
     axis = call.params.get("axis")
@@ -45,10 +46,14 @@ def _per_axis(call: Call, names: tuple[str, ...]) -> dict[int, dict[str, Fractio
     axes = resolve_axes(axis, len(call.array().shape))
     if lengths - {len(axes)}:
         raise Unsupported("the window needs one entry for each axis")
-    return {
-        axis: {name: _exact(value[i] if isinstance(value, tuple) else value) for name, value in given.items()}
-        for i, axis in enumerate(axes)
+    return axes, {
+        name: each if isinstance(each, tuple) else (each,) * len(axes) for name, each in given.items()
     }
+
+
+def _by_axis(call: Call, names: tuple[str, ...]) -> dict[int, dict[str, Fraction]]:
+    axes, given = per_axis(call, names)
+    return {axis: {name: _exact(each[i]) for name, each in given.items()} for i, axis in enumerate(axes)}
 
 
 def _slice_window(given: Mapping[str, Fraction], length: int) -> tuple[int, int]:
@@ -65,13 +70,13 @@ def _slice_window(given: Mapping[str, Fraction], length: int) -> tuple[int, int]
 
 def slice_(dialect: Dialect, call: Call) -> Binding:
     shape = call.array().shape
-    given = _per_axis(call, ("start", "rel_start", "end", "rel_end", "shape", "rel_shape"))
+    given = _by_axis(call, SLICE_ARGUMENTS)
     return _cut(dialect, call, {axis: _slice_window(given[axis], shape[axis]) for axis in given})
 
 
 def crop(dialect: Dialect, call: Call) -> Binding:
     windows = {}
-    for axis, given in _per_axis(call, ("shape", "position")).items():
+    for axis, given in _by_axis(call, ("shape", "position")).items():
         if size := math.trunc(given["shape"]):
             anchor = given.get("position", Fraction(1, 2)) * (call.array().shape[axis] - size)
             begin = math.trunc(anchor) if call.params.get("rounding") == "truncate" else _round_away(anchor)

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import psutil
 
+from conformance import interpreters
 from conformance.adapters import wire
 from conformance.adapters.serve import GPU_LOST, without_folders
 
@@ -25,14 +26,22 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 
 class Died(Exception):
-    def __init__(self, status: Status, message: str, index: int) -> None:
+    def __init__(self, status: Status, message: str, index: int, *, from_outside: bool = False) -> None:
         super().__init__(message)
         self.status = status
         self.index = index  # of the value set, within the request
+        self.from_outside = (
+            from_outside  # by a signal that an operator or the kernel sends, and no fault does
+        )
 
 
 class Process:
     def __init__(self, python: str | os.PathLike[str], variables: Mapping[str, str]) -> None:
+        path = interpreters.located(python)
+        interpreters.check(path)
+        environment = (
+            interpreters.environment_for(path) | dict.fromkeys(_THREAD_VARIABLES, "1") | dict(variables)
+        )
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             self._channel, channel = socket.socketpair()
             ours.enter_context(self._channel)
@@ -46,12 +55,12 @@ class Process:
             self._stderr = ours.enter_context(tempfile.TemporaryFile())
             descriptors = lifeline, channel.fileno(), progress.fileno()
             self._popen = subprocess.Popen(
-                [python, _LAUNCHER, *map(str, descriptors)],
+                [path, _LAUNCHER, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
                 pass_fds=descriptors,
-                env=os.environ | dict.fromkeys(_THREAD_VARIABLES, "1") | dict(variables),
+                env=environment,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
             self.release = ours.pop_all().close
@@ -107,7 +116,8 @@ class Process:
                 raise TimeoutError
 
     def _died(self, status: Status, message: str) -> Died:
-        return Died(status, message, max(self._progress.read()[0], 0))
+        from_outside = status == "crashed" and self._popen.returncode in (-signal.SIGKILL, -signal.SIGTERM)
+        return Died(status, message, max(self._progress.read()[0], 0), from_outside=from_outside)
 
 
 def _describe_exit(code: int) -> str:

@@ -14,8 +14,17 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from conformance.adapters import for_cupy, for_jax, for_numpy, for_torch, wire
-from conformance.adapters.binding import Call, Operand, Unsupported
+from conformance.adapters import (
+    for_cupy,
+    for_dali,
+    for_jax,
+    for_mxnet,
+    for_numpy,
+    for_paddle,
+    for_torch,
+    wire,
+)
+from conformance.adapters.binding import Call, Unsupported, described
 from conformance.adapters.for_array_api import ArrayApi, is_module_name
 from conformance.adapters.program import Adapter, lines
 from conformance.adapters.serve import NO_MEMORY
@@ -31,6 +40,9 @@ ADAPTERS: dict[str, Adapter] = {
     "torch": for_torch.ADAPTER,
     "jax": for_jax.ADAPTER,
     "cupy": for_cupy.ADAPTER,
+    "dali": for_dali.ADAPTER,
+    "paddle": for_paddle.ADAPTER,
+    "mxnet": for_mxnet.ADAPTER,
 }
 
 _STRICT = "array_api_strict"  # the standard's own namespace
@@ -81,32 +93,36 @@ def _adapter(library: str) -> Adapter:
     return ArrayApi(library)
 
 
-def known_targets() -> list[Target]:
-    """Those that a run takes when none is named."""
+def _every_target() -> list[Target]:
     return [
         Target(library, device, mode)
         for library, adapter in ADAPTERS.items()
         for device in adapter.devices
-        for mode in adapter.modes
+        for mode in (*adapter.modes, *adapter.named_modes)
     ]
+
+
+def _is_usual_mode(target: Target) -> bool:
+    return target.mode in ADAPTERS[target.library].modes
+
+
+def known_targets() -> list[Target]:
+    """Those that a run takes when none is named."""
+    usual = filter(_is_usual_mode, _every_target())
+    return [target for target in usual if not ADAPTERS[target.library].only_when_named]
 
 
 def named_targets() -> list[Target]:
     """Those that run only when named, besides array API namespaces."""
-    return [
-        Target(library, device, mode)
-        for library, adapter in ADAPTERS.items()
-        for device in adapter.devices
-        for mode in adapter.named_modes
-    ]
+    known = known_targets()
+    return [target for target in _every_target() if target not in known]
 
 
 def _meanings() -> dict[str, list[Target]]:
     meanings: dict[str, list[Target]] = {}
-    usual = known_targets()
-    for target in usual + named_targets():
+    for target in _every_target():
         families = target.family, _join(target.library, target.device)
-        modes = (None, target.mode) if target in usual else (target.mode,)
+        modes = (None, target.mode) if _is_usual_mode(target) else (target.mode,)
         for spelling in dict.fromkeys(_join(family, mode) for family in families for mode in modes):
             meanings.setdefault(spelling, []).append(target)
     return meanings
@@ -129,7 +145,10 @@ def parse_targets(names: Iterable[str]) -> list[Target]:
 
 def installed(target: Target) -> bool:
     """In this interpreter, and without importing the library."""
-    return importlib.util.find_spec(_adapter(target.library).packages[0]) is not None
+    try:
+        return importlib.util.find_spec(_adapter(target.library).packages[0]) is not None
+    except ModuleNotFoundError:  # the package that would hold it
+        return False
 
 
 @dataclass(frozen=True)
@@ -281,7 +300,7 @@ class Worker:
         everything = range(len(value_sets))
         # A death loses the whole reply, so the value sets before the culprit run again.
         batches = [everything]
-        deaths = 0
+        deaths, doubted = 0, False
         while batches and not self._closing.is_set():
             batch = batches.pop()
             try:
@@ -292,6 +311,10 @@ class Worker:
             except Died as death:
                 if self._closing.is_set():
                     break
+                if death.from_outside and not doubted:  # the library is charged only if it recurs
+                    doubted = True
+                    batches.append(batch)
+                    continue
                 results[batch[death.index]] = death.status, str(death)
                 deaths += 1
                 after = batch[death.index + 1 :] if deaths < _MAX_DEATHS else None
@@ -315,7 +338,7 @@ class Worker:
             for status, detail in replies
         ]
 
-    def _start(self) -> Process:
+    def _start(self, *, may_retry: bool = True) -> Process:
         if self._process and self._process.alive:
             return self._process
         self._discard()
@@ -329,9 +352,7 @@ class Worker:
                 self._python, {**hidden, **adapter.environments.get(place.device, {})}
             )
         except OSError as error:
-            raise UsageError(
-                f"Cannot run the interpreter {os.fspath(self._python)!r}: {error.strerror}."
-            ) from None
+            raise UsageError(f"Cannot start a worker for {place.family}: {error.strerror}.") from None
         request = {
             "imports": adapter.imports,
             "packages": adapter.packages,
@@ -346,6 +367,8 @@ class Worker:
             reason = process.last_words() or error
             self._discard()
             if isinstance(error, Died) and not self._closing.is_set():
+                if error.from_outside and may_retry:
+                    return self._start(may_retry=False)
                 raise self._not_imported(str(reason)) from None
             raise
         if started["unfit"]:
@@ -366,7 +389,8 @@ class Worker:
         guessed = isinstance(self._adapter, ArrayApi) and self.library != _STRICT
         if guessed and missing and f"{self.library}.".startswith(f"{missing[1]}."):
             return unknown_name("target", self.library, [*_meanings(), _STRICT])
-        return UsageError(f"{self.library} cannot be imported: {reason}")
+        remedy = ". Install it, or give --python an interpreter that has it." if missing else ""
+        return UsageError(f"{self.library} cannot be imported: {reason}{remedy}")
 
     def _discard(self) -> None:
         process, self._process = self._process, None
@@ -384,21 +408,5 @@ def _call(
     wrt: tuple[str, ...],
     threads: int,
 ) -> Call:
-    arguments: dict[str, Operand | list[Operand]] = {
-        name: list(map(_operand, value)) if isinstance(value, Sequence) else _operand(value)
-        for name, value in value_sets[0].items()
-    }
-    backwards = frozenset(
-        name for values in value_sets for name, value in values.items() if _runs_backwards(value)
-    )
+    arguments, backwards = described(value_sets)
     return Call(operator, params, arguments, tuple(wrt), target.device, target.mode, threads, backwards)
-
-
-def _operand(array: Array) -> Operand:
-    return Operand(array.dtype.name, array.shape)
-
-
-def _runs_backwards(value: Array | Sequence[Array]) -> bool:
-    if isinstance(value, Sequence):
-        return any(map(_runs_backwards, value))
-    return min(value.strides, default=0) < 0

@@ -115,7 +115,7 @@ def test_blemishes_are_lossy():
         "cosine-beyond-one",
     )
     assert found(judge("std", ones / 10, output=np.float32(8e-9))) == ("lossy", "constant-has-spread")
-    assert found(judge("normalize", ones * 255, output=ones)) == ("lossy", "constant-not-zeroed")
+    assert found(judge("normalize", ones * 255, output=ones)) == ("lossy", "constant-becomes-one")
 
 
 @pytest.mark.parametrize("gradient", [f32(0, 0), f32(np.nan, np.nan)])

@@ -160,6 +160,24 @@ def test_a_crash_costs_only_its_value_set(worker, fault, message):
     assert (outcomes[2].status, outcomes[2].message, outcomes[2].expression) == ("crashed", message, source)
 
 
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_kill_from_outside_is_charged_only_if_it_recurs(worker, tmp_path, name):
+    kill, mark = f"os.kill(os.getpid(), {getattr(signal, name).value})", repr(str(tmp_path / "killed"))
+    once = evaluate(worker, f"x if x != 1 or os.path.exists({mark}) else os.mkdir({mark}) or {kill}", 0, 1, 2)
+    assert [outcome.output for outcome in once] == [0, 1, 2]
+    always = evaluate(worker, f"{kill} if x == 1 else x", 0, 1, 2)
+    assert [outcome.message for outcome in always] == ["", f"killed by {name}", ""]
+
+
+def test_a_kill_from_outside_during_imports(tmp_path):
+    mark = repr(str(tmp_path / "killed"))
+    dies_once = f"os.path.exists({mark}) or os.mkdir({mark}) or os.kill(os.getpid(), 9)"
+    (tmp_path / "dying.py").write_text(ADAPTER.replace("print('hello')", dies_once))
+    with Worker("numpy", adapter_path=tmp_path / "dying.py") as worker:
+        assert value_of(worker, "x + 1") == 1
+    assert (tmp_path / "killed").exists()
+
+
 def test_two_crashes_end_a_run(worker):
     outcomes = evaluate(worker, f"{SEGFAULT} if x else x", 1, 0, 1, 0)
     assert statuses(outcomes) == ["crashed", "returned", "crashed", "skipped"]
@@ -256,13 +274,49 @@ def test_an_interpreter_without_the_suite(bare_python, adapter_path, tmp_path, m
         assert value_of(worker, "x + 1") == 1
         for module in "conformance", "wire":
             assert evaluate(worker, "x", imports=f"import {module}")[0].status == "skipped"
-    with pytest.raises(UsageError, match=r"^torch cannot be imported: .*No module named 'torch'$"):
+    with pytest.raises(
+        UsageError, match=r"^torch cannot be imported: .*No module named 'torch'\. Install it"
+    ):
         Worker("torch", python=bare_python).describe()
 
 
-def test_an_interpreter_that_is_not_there(tmp_path):
-    with pytest.raises(UsageError, match="Cannot run the interpreter"):
+@pytest.mark.parametrize(
+    ("script", "mode", "message"),
+    [
+        (None, 0, "was not found"),
+        ("", 0o644, "is not executable"),
+        ("", 0o755, "is not a working Python"),
+        ("#!/bin/sh\nexit 0", 0o755, "is not a working Python"),
+        ('#!/bin/sh\necho "$@"', 0o755, "is not a working Python"),
+        ("#!/bin/sh\nprintf 'Python 3 9'", 0o755, "is Python 3.9. Give --python one of 3.10"),
+    ],
+)
+def test_an_interpreter_that_cannot_serve(tmp_path, script, mode, message):
+    if script is not None:
+        (tmp_path / "python").write_text(script)
+        (tmp_path / "python").chmod(mode)
+    with pytest.raises(UsageError, match=message):
         Worker("numpy", python=tmp_path / "python").describe()
+
+
+def test_an_environment_s_folder_is_no_interpreter(tmp_path):
+    with pytest.raises(UsageError, match="is a folder"):
+        Worker("numpy", python=tmp_path).describe()
+
+
+@pytest.mark.parametrize("spelling", ["bare/bin/python", "~/bare/bin/python"])
+def test_another_environment_s_packages_stay_out(bare_python, adapter_path, tmp_path, monkeypatch, spelling):
+    other, tree = tmp_path / "other" / "site-packages", tmp_path / "tree"
+    other.mkdir(parents=True)
+    tree.mkdir()
+    (other / "numpy.py").write_text("raise ImportError('another environment shadows NumPy')")
+    (tree / "unreleased.py").write_text("answer = 42")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PYTHONHOME", str(other))
+    monkeypatch.setenv("PYTHONPATH", f"{other}/{os.pathsep}tree")
+    with Worker("numpy", python=spelling, adapter_path=adapter_path) as worker:
+        assert evaluate(worker, "unreleased.answer", imports="import unreleased")[0].output == 42
 
 
 def test_a_worker_that_has_grown_starts_again_for_a_new_signature_only(monkeypatch):

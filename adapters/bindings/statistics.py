@@ -5,8 +5,8 @@ from dataclasses import replace
 from ..binding import Binder, Binding, Call, Native, Source, Unsupported, absent
 from .axes import TORCH_NAMES, every_axis, flattens, one_axis
 
-_NO_MASK = {"where": None}
-_OLD_METHODS = {"method": ("linear", "lower", "higher", "midpoint", "nearest")}
+NO_MASK = {"where": None}
+OLD_METHODS = {"method": ("linear", "lower", "higher", "midpoint", "nearest")}
 
 
 def _in_own_dtype(np: str, name: str) -> Binder:
@@ -14,12 +14,12 @@ def _in_own_dtype(np: str, name: str) -> Binder:
 
     def bind(call: Call) -> Binding:
         own = {"dtype": Source(f"{np}.{call.array().dtype}")} if call.array().is_float else {}
-        return _whole_ddof(Native(f"{np}.{name}"), call).bind(call, {**call.params, **own})
+        return whole_ddof(Native(f"{np}.{name}"), call).bind(call, {**call.params, **own})
 
     return bind
 
 
-def _whole_ddof(native: Native, call: Call) -> Native:
+def whole_ddof(native: Native, call: Call) -> Native:
     if not isinstance(call.params.get("ddof", 0), int):
         native.refuse("fractional ddof")
     return native
@@ -42,13 +42,13 @@ NUMPY = _numpy_like("np", "scipy")
 CUPY: dict[str, Binder] = {
     **_numpy_like("cp", "cupyx.scipy"),
     **absent("cupy", "cummax logcumsumexp"),  # its ufuncs accumulate only sums and products
-    **{name: Native(f"cp.{name}", lacks=_NO_MASK) for name in ("sum", "mean", "var", "std")},
-    "quantile": Native("cp.quantile", choices=_OLD_METHODS),
+    **{name: Native(f"cp.{name}", lacks=NO_MASK) for name in ("sum", "mean", "var", "std")},
+    "quantile": Native("cp.quantile", choices=OLD_METHODS),
 }
 
 
 def _torch(name: str, *, floats_only: bool = False, suffix: str = "") -> Native:
-    return Native(f"torch.{name}", TORCH_NAMES, floats_only, suffix, lacks=_NO_MASK)
+    return Native(f"torch.{name}", TORCH_NAMES, floats_only, suffix, lacks=NO_MASK)
 
 
 def _needs_dim_for_keepdim(native: Native) -> Binder:
@@ -57,12 +57,12 @@ def _needs_dim_for_keepdim(native: Native) -> Binder:
 
 def _torch_quantile(name: str) -> Binder:
     names = {**TORCH_NAMES, "method": "interpolation"}
-    return one_axis(Native(f"torch.{name}", names, dtypes=("float32", "float64"), choices=_OLD_METHODS))
+    return one_axis(Native(f"torch.{name}", names, dtypes=("float32", "float64"), choices=OLD_METHODS))
 
 
 def _torch_rows_are_variables(call: Call) -> Binding:
     turned = len(call.array().shape) == 2 and not call.params.get("rowvar", True)
-    native = _whole_ddof(_torch(call.operator), call)
+    native = whole_ddof(_torch(call.operator), call)
     return native.bind(call, call.but("rowvar"), ["x.T" if turned else "x"])
 
 
@@ -102,10 +102,10 @@ TORCH: dict[str, Binder] = {
     "vector_norm": _torch("linalg.vector_norm", floats_only=True),
 }
 
-_JAX_QUANTILE = Native("jnp.quantile", choices=_OLD_METHODS)
+_JAX_QUANTILE = Native("jnp.quantile", choices=OLD_METHODS)
 
 JAX: dict[str, Binder] = {
-    "cov": lambda call: _whole_ddof(Native("jnp.cov"), call)(call),
+    "cov": lambda call: whole_ddof(Native("jnp.cov"), call)(call),
     "cummax": flattens(Native("jax.lax.cummax"), negative=False),
     "histogram": Native("jnp.histogram", suffix="[0].astype(jnp.int64)"),
     "logcumsumexp": flattens(Native("jax.lax.cumlogsumexp", floats_only=True), negative=False),

@@ -198,6 +198,25 @@ CONSTANT_NOT_ZEROED = Invariant(
     ),
     _shift_for_constants,
 )
+
+
+def _short_of_unit_spread(arguments: Arguments, got: Array) -> Bounds | None:
+    """Without eps, the error of a constant's mean is its whole spread, and is divided by itself."""
+    bounds = _shift_for_constants(arguments, got)
+    if bounds is None or arguments.get("eps") or not common.computes_spread(arguments):
+        return None
+    half = abs(arguments.get("scale", 1)) / 2
+    room = np.where(abs(got - bounds.low) < 3 * half, half, np.inf)
+    return Bounds(bounds.low - room, bounds.high + room)
+
+
+CONSTANT_BECOMES_ONE = Invariant(
+    CONSTANT_NOT_ZEROED.cause._replace(
+        name="constant-becomes-one",
+        explanation="Constant input normalises to about ±1, not 0: the error of its mean counts as spread.",
+    ),
+    _short_of_unit_spread,
+)
 _SMALL = floats(0.001, 0.002, 0.006)
 
 NORMALIZE = Operator(
@@ -206,7 +225,7 @@ NORMALIZE = Operator(
     ("uint8", "int32"),
     normalized_dtype,
     variants=VARIANTS,
-    invariants=(CONSTANT_NOT_ZEROED,),
+    invariants=(CONSTANT_BECOMES_ONE, CONSTANT_NOT_ZEROED),
     questions=(
         Question(
             "ddof",

@@ -12,6 +12,7 @@ from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Differentiate, Invariant, Operator, Question, Variant
 from conformance.graphs import reverse_pass
 from conformance.references.ball import Ball, Shape, along_axis
+from conformance.references.formats import FLOAT32, FORMATS
 from conformance.references.operators import products
 from conformance.signatures import ABSENT, Draw, Operand, Signature
 
@@ -128,6 +129,42 @@ EPS_PLACES = {
 DEFAULT_EPS = common.default_eps(1e-8)
 DEFAULT_AXIS = common.default_axis(1)
 
+
+def _has_two_meanings(axis: Any, arguments: Arguments) -> bool:
+    return isinstance(axis, int) and axis >= 0 and arguments["x"].ndim != arguments["y"].ndim
+
+
+def _largest(arguments: Arguments) -> float:
+    return max(FLOAT32.largest, FORMATS.get(common.first_dtype(arguments), FLOAT32).largest)
+
+
+DEFAULT_EPS_FLOORS_PRODUCT = Variant(
+    EPS_PLACES["max(|x| |y|, eps)"].cause,
+    {"_cosine": products.product_floored, "eps": 1e-8},
+    DEFAULT_EPS.when,
+)
+CLIPPED_PRODUCT = Variant(
+    Cause(
+        "norm-product-clipped",
+        "wrong",
+        "The product of the squared norms is clipped to the largest float, so a cosine can be far above 1.",
+        "Take each root before multiplying, or scale the input down first.",
+    ),
+    lambda arguments: {"_cosine": products.product_clipped(_largest(arguments))},
+)
+AXIS_PER_OPERAND = Variant(
+    Cause(
+        "axis-counted-per-operand",
+        "wrong",
+        "With unequal ranks, each operand counts the axis from its own first, so a norm takes another axis.",
+        "Pass a negative axis, or give both operands one rank.",
+    ),
+    lambda arguments: {} if "axis" in arguments else {"axis": 1},
+    when=lambda arguments: _has_two_meanings(arguments.get("axis", 1), arguments),
+    rewrite=products.axis_counted_per_operand,
+    combines=True,
+)
+
 COSINE_SIMILARITY = Operator(
     products.cosine_similarity,
     similarities,
@@ -138,6 +175,9 @@ COSINE_SIMILARITY = Operator(
         eps_underflows(0),
         common.EPS_IGNORED,
         *EPS_PLACES.values(),
+        DEFAULT_EPS_FLOORS_PRODUCT,
+        CLIPPED_PRODUCT,
+        AXIS_PER_OPERAND,
         NORMS_BEFORE_BROADCASTING,
         Variant(
             Cause(

@@ -38,6 +38,12 @@ def _may_leave(draw: Draw, params: dict[str, Any]) -> bool:
     return not draw.gradient and draw.one_in(8) if refuses else True
 
 
+def _missed_ties(length: int) -> list[float]:
+    """Fractions that fall short of a tie in float32, by so little that one more rounding may reach it."""
+    ties = ((index + 0.5) / length for index in range(0, length, length // 16 + 1))
+    return [tie for tie in ties if float(np.float32(tie)) < tie]
+
+
 def slices(draw: Draw) -> Signature:
     shape, axes, params = _frame(draw)
     first_name = draw.choice("rel_start", "rel_start", "start")
@@ -51,6 +57,10 @@ def slices(draw: Draw) -> Signature:
                 low - draw.choice(0, 0.25, low, 2.5) * reach - low * draw.between(0, 1),
                 high + draw.choice(0, 0.5, 2.25) * reach,
             )
+        if first_name == "rel_start" and draw.one_in(2):
+            low = draw.choice(*[tie for tie in _missed_ties(length) if tie <= high] or [low])
+        elif draw.one_in(3):
+            high = draw.choice(*[tie for tie in _missed_ties(length) if tie >= low] or [high])
         first = low if first_name == "rel_start" else math.floor(low * length)
         begin = low * length if first_name == "rel_start" else first
         firsts.append(first)
@@ -123,6 +133,22 @@ REFLECTIONS = tuple(
     )
     for own, other in ((("reflect", "reflect_1001"), "reflect_101"), (("reflect_101",), "reflect"))
 )
+FLOAT32_ANCHOR = Variant(
+    Cause(
+        "anchor-rounded-twice",
+        "convention",
+        "The anchor is rounded to float32 and then to an integer, so the window may be one element off.",
+        "Round each exact edge once, ties away from zero.",
+    ),
+    {"_edges": windows.float32_anchor},
+    when=lambda arguments: "rel_start" in arguments and {"shape", "rel_shape"} & set(arguments),
+)
+FLOAT32_FILL = Variant(
+    Cause("fill-in-float32", "convention", "The fill is rounded to float32, although the array is float64."),
+    lambda arguments: {"fill": float(np.float32(arguments["fill"]))},
+    when=lambda arguments: "fill" in arguments and arguments["x"].dtype == np.float64,
+    combines=True,
+)
 _INTEGERS = ("uint8", "int64")
 
 SLICE = Operator(
@@ -130,6 +156,7 @@ SLICE = Operator(
     slices,
     _INTEGERS,
     variants=(
+        FLOAT32_ANCHOR,
         *(
             Variant(
                 Cause(name, "convention", explanation, "Round each exact edge once, ties away from zero."),
@@ -155,6 +182,7 @@ SLICE = Operator(
         ),
         *SNAPS,
         *REFLECTIONS,
+        FLOAT32_FILL,
     ),
     choices={"out_of_bounds": windows.POLICIES},
     signed_zeros=True,
@@ -165,7 +193,7 @@ CROP = Operator(
     windows.crop,
     crops,
     _INTEGERS,
-    variants=(*SNAPS, *REFLECTIONS),
+    variants=(*SNAPS, *REFLECTIONS, FLOAT32_FILL),
     choices={"out_of_bounds": windows.POLICIES, "rounding": ("round", "truncate")},
     signed_zeros=True,
     shares=MANY_PARAMETERS,

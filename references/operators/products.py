@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from conformance.references.ball import Axes, Ball, as_ball, held, loosen, maximum, sqrt, square, where
+from conformance.references.ball import (
+    Axes,
+    Ball,
+    as_ball,
+    constant,
+    held,
+    loosen,
+    maximum,
+    sqrt,
+    square,
+    where,
+)
 
 Norm = Callable[[Ball], Ball]  # the sum of squares of an operand along the reduced axes
 Cosine = Callable[[Ball, Ball, Norm, tuple[int, ...], float], Ball]
@@ -79,6 +91,35 @@ def cosine_similarity(
 
     cosine = _cosine(x, y, squares, axes, eps)
     return cosine if keepdims else cosine.squeeze(axes)
+
+
+def product_clipped(largest: float) -> Cosine:
+    def cosine(x: Ball, y: Ball, squares: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+        product = squares(x) * squares(y)
+        overflows = where(product < constant(np.inf), product > largest, 0)
+        norms = _floored_root(squares(x), eps) * _floored_root(squares(y), eps)
+        return (x * y).sum(axes, keepdims=True) / where(overflows, largest**0.5, norms)
+
+    return cosine
+
+
+def axis_counted_per_operand(definition: Callable[..., Ball]) -> Callable[..., Ball]:
+    """Each norm is taken along `axis` of its own operand, and the norms then broadcast from the right."""
+
+    def similarity(x: Ball, y: Ball, *, axis: int, _cosine: Cosine = each_norm_floored, **rest: Any) -> Ball:
+        (length,) = np.broadcast_shapes(*((each.shape[each.axes(axis)[0]],) for each in (x, y)))
+
+        def cosine(wide_x: Ball, wide_y: Ball, _: Norm, axes: tuple[int, ...], eps: float) -> Ball:
+            def squares(wide: Ball) -> Ball:
+                own = x if wide is wide_x else y
+                total = square(own).sum(axis) * (length if own.shape[axis] == 1 else 1)
+                return total.unsqueeze(range(wide.ndim - own.ndim)).unsqueeze(axes)
+
+            return _cosine(wide_x, wide_y, squares, axes, eps)
+
+        return definition(x, y, axis=axis, _cosine=cosine, **rest)
+
+    return similarity
 
 
 def matmul(x: Ball, y: Ball) -> Ball:
