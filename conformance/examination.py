@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,11 +12,14 @@ from conformance.calls import Call
 from conformance.cases import Case, Sample, with_cotangent
 from conformance.declarations import Operator, Question
 from conformance.findings import finding, harm, shrunk
-from conformance.inquiry import Assessment, Inquiry
+from conformance.gating.ledger import Entry, Unit, written
+from conformance.gating.marking import inputs_digest
+from conformance.gating.panel import Batch, Panel
+from conformance.gating.spelling import spelled
+from conformance.inquiry import Assessment
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING, Answer, Convention, Coverage, Finding
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, references_for
-from conformance.truths import Reference
 
 
 @dataclass
@@ -28,53 +31,47 @@ class Harvest:
     ledger: list[str] = field(default_factory=list)
 
 
-Batch = tuple[list[Sample], list[Reference]]
-
-
-def prepared(cases: Sequence[Case], device: str = "cpu") -> list[Batch]:
-    batches = []
+def _filled(cases: Sequence[Case], device: str) -> Iterator[tuple[Case, Batch]]:
     for case in cases:
         try:
             samples = list(case.samples())
         except Refused:  # a call with no result has no gradient
             continue
-        batches.append((samples, references_for(samples, device)))
-    return batches
+        yield case, (samples, references_for(samples, device))
+
+
+def prepared(cases: Sequence[Case], device: str = "cpu") -> list[Batch]:
+    return [batch for _, batch in _filled(cases, device)]
 
 
 def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
-    harvest, batches, first = Harvest(), prepared(cases, subjects[0].reference_device), cases[0]
+    harvest, filled, first = Harvest(), list(_filled(cases, subjects[0].reference_device)), cases[0]
+    batches = [batch for _, batch in filled]
+    entries = [Entry(spelled(case), case.recipes, inputs_digest(batch[0]), {}) for case, batch in filled]
     witnesses: dict[str, Sample] = {}
     for subject in subjects:
         row = Coverage(first.operator, subject.name, first.dtype, first.gradient, 0, 0, {}, {}, 0)
         peers = [other for other in subjects if other is not subject and not other.is_reference]
         try:
-            row, found = _examine_one(subject, peers, batches, row, witnesses)
+            panel = Panel.watching(subject, batches)
+            row, found = _examine_one(panel, peers, row, witnesses)
+            panel.record(entries)
         except MemoryError:
             row = replace(row, skipped={NO_REFERENCE_MEMORY: sum(len(samples) for samples, _ in batches)})
             found = []
         harvest.coverage.append(row)
         harvest.findings += (each for each, _ in found)
         harvest.witnesses.update((each.witness.path, file) for each, file in found)
+    harvest.ledger.append(written([Unit(first.operator, first.dtype, first.gradient, "", entries)]))
     return harvest
 
 
 def _examine_one(
-    subject: Subject,
-    peers: Sequence[Subject],
-    batches: Sequence[Batch],
-    empty: Coverage,
-    witnesses: dict[str, Sample],
+    panel: Panel, peers: Sequence[Subject], empty: Coverage, witnesses: dict[str, Sample]
 ) -> tuple[Coverage, list[tuple[Finding, bytes]]]:
     """`witnesses` holds, by cause, those that a subject which compiles has shrunk."""
-    trials = [trial for batch in batches for trial in subject.trials(*batch)]
-    ran = [trial for trial in trials if trial.outcome.status != "skipped"]
-    # A library's own function and our composition are two implementations: neither speaks for the other.
-    inquiries = {
-        composed: Inquiry(subject, [trial for trial in ran if trial.outcome.composed == composed])
-        for composed in (False, True)
-    }
-    assessments = [inquiries[trial.outcome.composed].assess(trial) for trial in ran]
+    subject, trials, ran = panel.subject, panel.trials, panel.ran
+    assessments = list(map(panel.assessment, ran))
     coverage = replace(
         empty,
         cases=len(ran),
@@ -93,7 +90,7 @@ def _examine_one(
         native = [each for each in group if not each.trial.outcome.composed] or group
         # A switch can leave one case lossy and another wrong.
         gravest = [each for each in native if each.grade not in PASSING] or native
-        shown = shrunk(inquiries[gravest[0].trial.outcome.composed], gravest, witnesses.get(cause))
+        shown = shrunk(panel.inquiry_of(gravest[0].trial), gravest, witnesses.get(cause))
         if subject.compiles and not shown.trial.order_proof:
             witnesses[cause] = shown.trial.sample
         # What passes is not worth a compilation only to show another library's value beside it.
@@ -104,7 +101,7 @@ def _examine_one(
     return coverage, findings
 
 
-def _question_sample(operator: Operator, question: Question) -> Sample:
+def question_sample(operator: Operator, question: Question) -> Sample:
     arrays = {name: value for name, value in question.arguments.items() if isinstance(value, np.ndarray)}
     call = Call(
         operator, arrays, {name: value for name, value in question.arguments.items() if name not in arrays}
@@ -112,13 +109,15 @@ def _question_sample(operator: Operator, question: Question) -> Sample:
     return Sample(with_cotangent(call, np.ones) if question.gradient else call)
 
 
-def _answer(subject: Subject, sample: Sample, question: Question) -> Answer:
+def _answer(subject: Subject, sample: Sample, question: Question, entry: Entry) -> Answer:
     try:
-        trial = subject.trial(sample)
+        panel = Panel.watching(subject, [([sample], references_for([sample], subject.reference_device))])
+        panel.record([entry])
+        (trial,) = panel.trials
         outcome = trial.outcome
         if outcome.status == "skipped":
             return Answer(f"skipped: {outcome.message}", None, outcome.composed)
-        found = Inquiry(subject, [trial]).assess(trial)
+        found = panel.assessment(trial)
     except MemoryError:
         return Answer(f"skipped: {NO_REFERENCE_MEMORY}", None, False)
     if found.grade in PASSING or not found.cause:
@@ -132,8 +131,11 @@ def conventions(operator: Operator, subjects: Sequence[Subject]) -> Harvest:
     """Put each of the operator's questions to each subject."""
     harvest = Harvest()
     for question in operator.questions:
-        sample = _question_sample(operator, question)
-        answers = {subject.name: _answer(subject, sample, question) for subject in subjects}
+        sample = question_sample(operator, question)
+        call, entry = sample.call, Entry(str(sample.call), ("question",), inputs_digest([sample]), {})
+        answers = {subject.name: _answer(subject, sample, question, entry) for subject in subjects}
+        unit = Unit(operator.name, call.dtype.name, call.gradient, question.text, [entry])
+        harvest.ledger.append(written([unit]))
         harvest.conventions.append(
             Convention(question.topic, question.text, operator.name, question.definition, answers)
         )

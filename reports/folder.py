@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.reports.html import SIGNATURE, render_html
+from conformance.reports.html import GATE_SIGNATURE, SIGNATURE, render_html
 from conformance.reports.model import Results
 from conformance.reports.stored import write_together
 
@@ -24,12 +24,11 @@ WITNESS_PATH = re.compile(rf"{WITNESSES}/[^/\\\0]+\.npz")
 class _Earlier:
     """The report that a folder already holds."""
 
-    partial: bool
+    finished: bool
     witnesses: frozenset[str]
 
 
-def check_writable(out: Path) -> None:
-    """Raise now, with a one-line OSError, what `write_report` would raise after the run. Creates nothing."""
+def check_access(out: Path) -> None:
     try:
         nearest = next(path for path in (out, *out.parents) if os.path.lexists(path))
         tempfile.TemporaryDirectory(dir=nearest).cleanup()
@@ -37,6 +36,24 @@ def check_writable(out: Path) -> None:
             tempfile.TemporaryDirectory(dir=out / WITNESSES).cleanup()
     except OSError as error:
         raise type(error)(f"Cannot write a report to {str(out)!r}: {error.strerror}.") from error
+    witnesses = out / WITNESSES
+    if witnesses.is_symlink() or (witnesses.exists() and not witnesses.is_dir()):
+        raise _not_ours(witnesses)
+
+
+def check_ours(path: Path, signature: bytes = b"") -> None:
+    """Raise FileExistsError if something is there that is not a plain file with this near its top."""
+    if os.path.lexists(path):
+        if not _is_plain_file(path):
+            raise _not_ours(path)
+        with path.open("rb") as file:
+            if signature not in file.read(1024):
+                raise _not_ours(path)
+
+
+def check_writable(out: Path) -> None:
+    """Raise now, with a one-line OSError, what `write_report` would raise after the run. Creates nothing."""
+    check_access(out)
     _earlier_report(out)
 
 
@@ -47,7 +64,7 @@ def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Pa
             raise ValueError(f"A witness is stored as '{WITNESSES}/NAME.npz', not as {name!r}.")
     check_writable(out)
     earlier = _earlier_report(out)
-    if results.partial and earlier and not earlier.partial:
+    if not results.finished and earlier and earlier.finished:
         return write_report(results, witnesses, out / PARTIAL)
 
     # A witness's name holds a hash of its content, so one that is already there stays.
@@ -60,32 +77,28 @@ def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Pa
     with contextlib.suppress(OSError):
         if earlier:
             in_use = {finding.witness.path for finding in results.findings}.union(witnesses)
-            _remove(out, earlier.witnesses - in_use)
-        if not results.partial:
+            remove(out, earlier.witnesses - in_use)
+        if results.finished:
             _clear_partial(out / PARTIAL)
     return out / PAGE
 
 
 def _earlier_report(folder: Path) -> _Earlier | None:
     """Raises FileExistsError if a name that a report needs is taken by something else."""
-    page, results, witnesses = folder / PAGE, folder / RESULTS, folder / WITNESSES
-    if witnesses.is_symlink() or (witnesses.exists() and not witnesses.is_dir()):
-        raise _not_ours(witnesses)
-    for path in (page, results):
-        if os.path.lexists(path) and not _is_plain_file(path):
-            raise _not_ours(path)
-    if page.exists():
-        with page.open("rb") as file:
-            if SIGNATURE.encode() not in file.read(1024):
-                raise _not_ours(page)
+    page, results = folder / PAGE, folder / RESULTS
+    if _is_plain_file(page) and GATE_SIGNATURE.encode() in page.read_bytes()[:1024]:
+        raise FileExistsError(f"{str(folder)!r} holds a gate's report. Choose another --out.")
+    check_ours(page, SIGNATURE.encode())
+    check_ours(results)
     if not results.exists():
-        return _Earlier(partial=False, witnesses=frozenset()) if page.exists() else None
+        return _Earlier(finished=True, witnesses=frozenset()) if page.exists() else None
     # Read only what every format has, so that one version of the suite can replace another's report.
     try:
         data = json.loads(results.read_bytes())
         if "format" in data and "suite" in data["environment"]:
             listed = (finding["witness"]["path"] for finding in data["findings"])
-            return _Earlier(data["partial"], frozenset(filter(WITNESS_PATH.fullmatch, listed)))
+            finished = data["shard"]["finished"] if data.get("shard") else not data["partial"]
+            return _Earlier(finished, frozenset(filter(WITNESS_PATH.fullmatch, listed)))
     except (KeyError, TypeError, ValueError):
         pass
     raise _not_ours(results)
@@ -99,16 +112,17 @@ def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
 
 
-def _remove(folder: Path, names: Iterable[str]) -> None:
+def remove(folder: Path, names: Iterable[str]) -> None:
     for name in names:
         if _is_plain_file(folder / name):
             (folder / name).unlink()
 
 
 def _clear_partial(folder: Path) -> None:
+    check_access(folder)
     earlier = _earlier_report(folder)
-    if earlier and earlier.partial:
-        _remove(folder, [*earlier.witnesses, PAGE, RESULTS])
+    if earlier and not earlier.finished:
+        remove(folder, [*earlier.witnesses, PAGE, RESULTS])
         for empty in (folder / WITNESSES, folder):
             with contextlib.suppress(OSError):  # it holds someone else's files
                 empty.rmdir()

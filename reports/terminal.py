@@ -35,8 +35,8 @@ def summary(results: Results, report_path: Path) -> str:
         body.append(f"... and {wording.counted(len(groups) - shown, 'more cause')} in the report.")
     if body:
         body.append("")
-    lines = [_clip(_printable(line)) for line in head + body + foot]
-    return "\n".join([*lines, _printable(f"Report: {report_path}")])
+    lines = [_clip(printable(line)) for line in head + body + foot]
+    return "\n".join([*lines, printable(f"Report: {report_path}")])
 
 
 def describe_finding(finding: Finding, folder: Path | None = None) -> str:
@@ -53,7 +53,7 @@ def describe_finding(finding: Finding, folder: Path | None = None) -> str:
     for label, text in facts:
         for number, line in enumerate(text.split("\n")):
             lines.append(f"  {'' if number else label:{width}}  {line}")
-    return "\n".join(_printable(line).rstrip() for line in lines)
+    return "\n".join(printable(line).rstrip() for line in lines)
 
 
 def _group_lines(group: Group) -> list[str]:
@@ -73,7 +73,7 @@ def _absences(absent: dict[str, str]) -> list[str]:
     return [f"Not run: {names} ({reason})" for names, reason in absent.items()]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Spell out control characters: a library's message must not move the cursor or set a title."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 

@@ -1,0 +1,144 @@
+"""`accept`, `gate` and `diff`. Each returns its exit status."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from conformance.commands import INTERRUPTED, progress_bar
+from conformance.crews import crew_for, why_stopped
+from conformance.errors import UsageError
+from conformance.gating import baselines
+from conformance.gating.baselines import Baseline
+from conformance.gating.comparing import compared
+from conformance.gating.ledger import SKIPPED
+from conformance.gating.rerunning import Rerun, rerun
+from conformance.gating.settings import Settings, settings_for
+from conformance.gating.waivers import waived
+from conformance.lineup import line_up
+from conformance.reports import gate_folder, gate_text
+from conformance.reports.changes import Change, Checked, Comparison, Gap, ranked
+from conformance.reports.stored import write_atomically
+from conformance.reports.wording import counted
+from conformance.workers import parse_targets
+
+_INTERRUPTED = "the gate was interrupted"
+
+
+def _checked(baseline: Baseline) -> list[Checked]:
+    cases = Counter[tuple[str, str]]()
+    for unit in baseline.units:
+        for entry in unit.entries:
+            for target, answers in entry.answers.items():
+                cases[target, unit.operator] += sum(mark.grade != SKIPPED for mark in answers.marks)
+    return [Checked(operator, target, count) for (target, operator), count in sorted(cases.items())]
+
+
+def _comparison(
+    old: Baseline,
+    versions: dict[str, str],
+    changes: Sequence[Change],
+    gaps: Sequence[Gap],
+    settings: Settings,
+) -> Comparison:
+    plain = Comparison(old.versions, versions, settings.strict, _checked(old), ranked(changes), sorted(gaps))
+    return waived(plain, settings.waivers, datetime.now(UTC).date())
+
+
+def _replaced(path: Path) -> Baseline | None:
+    """The baseline that is there now. A damaged one may be replaced, but no other file."""
+    try:
+        return baselines.read_baseline(path) if path.exists() else None
+    except UsageError:
+        content = path.read_bytes()
+        if content.strip() and f"{baselines.SIGNATURE}, format {baselines.FORMAT}".encode() not in content:
+            raise UsageError(
+                f"{path} is not a baseline that this version wrote. Move it, or choose another --baseline."
+            ) from None
+        return None
+
+
+def accept(arguments: Namespace) -> int:
+    path = settings_for(arguments).baseline_path
+    new, old = baselines.read_either(Path(arguments.results)), _replaced(path)
+    try:
+        write_atomically(path, new.to_text().encode())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    if old:
+        lines = gate_text.accepted(_comparison(old, new.versions, *compared(old, new), Settings()))
+        print(*lines, sep="\n")
+    answers = [each for unit in new.units for entry in unit.entries for each in entry.answers.values()]
+    marks = [mark for each in answers for mark in each.marks if mark.grade != SKIPPED]
+    failing, lossy = sum(mark.fails for mark in marks), sum(mark.grade == "lossy" for mark in marks)
+    operators = counted(len({unit.operator for unit in new.units}), "operator")
+    print(f"Accepted {counted(len(marks), 'case')} of {operators} on {', '.join(new.targets)}.")
+    print(f"Known failures: {failing:,}. Lossy: {lossy:,}.")
+    print(f"Baseline: {path}")
+    return 0
+
+
+def _rerun_all(
+    baseline: Baseline, settings: Settings, scheduler: str | None, progress: Callable[[int, int], None]
+) -> tuple[dict[str, str], list[Rerun]]:
+    """The versions that ran, and each unit's result. What did not run is a gap."""
+    versions: dict[str, str] = {}
+    done: dict[int, Rerun] = {}
+    units, reason = baseline.units, ""
+    try:
+        targets = [each for each in parse_targets(baseline.targets) if each.name in baseline.targets]
+        if unknown := set(baseline.targets) - {each.name for each in targets}:
+            raise UsageError(f"this version has no target {min(unknown)}")
+        lineup = line_up(targets, settings.python, "cpu", required=True)
+        versions, lineup.our_devices = baselines.versions_in(lineup.environment), []
+        progress(0, len(units))
+        with crew_for(lineup, settings.jobs, scheduler) as crew:
+            for position, result in crew.map(rerun, units):
+                done[position] = result
+                progress(len(done), len(units))
+    except KeyboardInterrupt:
+        reason = _INTERRUPTED
+    except Exception as error:
+        reason = why_stopped(error).rstrip(".")
+    for position, unit in enumerate(units):
+        if position not in done:
+            cases = sum(len(entry.recipes) for entry in unit.entries)
+            done[position] = Rerun(
+                gaps=[Gap(unit.operator, name, cases, reason) for name in baseline.targets]
+            )
+    return versions, [done[position] for position in sorted(done)]
+
+
+def gate(arguments: Namespace) -> int:
+    settings = settings_for(arguments)
+    baseline, out = baselines.read_baseline(settings.baseline_path), Path(settings.out)
+    gate_folder.check_writable(out)
+    with progress_bar() as progress:
+        versions, reruns = _rerun_all(baseline, settings, arguments.scheduler, progress)
+    changes = [change for each in reruns for change in each.changes]
+    comparison = _comparison(
+        baseline, versions, changes, [gap for each in reruns for gap in each.gaps], settings
+    )
+    witnesses = {path: file for each in reruns for path, file in each.witnesses.items()}
+    status = _concluded(comparison, witnesses, out)
+    return INTERRUPTED if any(gap.reason == _INTERRUPTED for gap in comparison.gaps) else status
+
+
+def diff(arguments: Namespace) -> int:
+    settings = settings_for(arguments)
+    old, new = (baselines.read_either(Path(each)) for each in (arguments.old, arguments.new))
+    comparison = _comparison(old, new.versions, *compared(old, new), settings)
+    return _concluded(comparison, {}, Path(arguments.out) if arguments.out else None)
+
+
+def _concluded(comparison: Comparison, witnesses: dict[str, bytes], out: Path | None) -> int:
+    print(*gate_text.summary(comparison), sep="\n", flush=True)
+    for line in gate_text.gap_lines(comparison):
+        print(line, file=sys.stderr)
+    if out:
+        print(f"Report: {gate_folder.write_comparison(comparison, witnesses, out)}")
+    return comparison.status
