@@ -18,6 +18,7 @@ from conformance.catalogue import operator_named
 from conformance.declarations import Operator
 from conformance.errors import UsageError
 from conformance.references.formats import Array
+from conformance.reports.stored import TRUNCATED, Unreadable, check_format
 from conformance.signatures import Layout
 
 FORMAT = 1
@@ -65,6 +66,9 @@ def pack(stored: Stored) -> tuple[bytes, str]:
 def load(path: Path, operator: Operator | None = None) -> Stored:
     """`operator` is the one that the witness must be of."""
     try:
+        with path.open("rb") as file:  # an archive is marked at both of its ends
+            if b"PK\3\4".startswith(file.read(4)) and not zipfile.is_zipfile(file):
+                raise Unreadable(TRUNCATED)
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > _LARGEST:
                 raise ValueError(f"it unpacks to more than {_LARGEST // 2**30} GiB")
@@ -73,8 +77,7 @@ def load(path: Path, operator: Operator | None = None) -> Stored:
                 return np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
 
             header = json.loads(read("header").tobytes())
-            if header.pop("format") != FORMAT:
-                raise ValueError(f"this version reads format {FORMAT} only")
+            check_format(header.pop("format"), FORMAT)
             fields = header["sample"]
             values = {
                 name: mapped(lambda entry: read(entry["member"]).view(dtype_named(entry["dtype"])), entries)
@@ -90,6 +93,8 @@ def load(path: Path, operator: Operator | None = None) -> Stored:
         return Stored(**header | {"sample": Sample(call, threads=int(fields["threads"])).relaid(layouts)})
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except Unreadable as reason:
+        raise UsageError(f"Cannot read {path}: {reason}.") from None
     except (
         zipfile.BadZipFile,
         zlib.error,

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from conformance.reports.stored import Unreadable, check_format, json_in
+
 FORMAT = 1
 GRADES = ("exact", "accurate", "lossy", "convention", "wrong", "error", "undecided")
 PASSING = GRADES[:3]
@@ -94,14 +96,29 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Shard:
+    """Which part of a run some results are."""
+
+    index: int  # from 1
+    count: int
+    finished: bool  # all of this part ran
+    plan: dict[str, str]  # what the shards of one run have in common, beyond their other fields
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.index <= self.count:
+            raise Unreadable(f"there is no shard {self.index} of {self.count}")
+
+
+@dataclass(frozen=True)
 class Results:
     format: int = field(default=FORMAT, kw_only=True)
     created: str  # ISO 8601
     seed: int
     profile: str
     seconds: float
-    partial: bool  # the run was interrupted, or failed
+    partial: bool  # the run was interrupted, or failed, or this is one shard of it
     failure: str = field(default="", kw_only=True)  # what stopped it, unless that was Ctrl-C
+    shard: Shard | None = field(default=None, kw_only=True)
     environment: Environment
     targets: list[str]  # in column order, with the suite's own implementation
     absent: dict[str, str]  # target -> why it did not run
@@ -110,6 +127,12 @@ class Results:
     coverage: list[Coverage]
     conventions: list[Convention]
     findings: list[Finding]
+    ledger: list[str] = field(default_factory=list, kw_only=True)  # each case's grades, as a baseline's text
+
+    @property
+    def finished(self) -> bool:
+        """All that was asked for ran, though that may be only one shard."""
+        return self.shard.finished if self.shard else not self.partial
 
     def to_json(self) -> str:
         """Strict JSON: a NaN or an infinity in a numeric field raises ValueError."""
@@ -117,22 +140,26 @@ class Results:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """The inverse of `to_json`. Any other text raises ValueError."""
+        """The inverse of `to_json`. Any other text raises `Unreadable`, which is a ValueError."""
         try:
-            data = json.loads(text)
-            if data["format"] != FORMAT:
-                raise ValueError(
-                    f"These results have format {data['format']!r}; this version reads {FORMAT}."
-                )
+            data = json_in(text)
+            check_format(data["format"], FORMAT)
             nested = {
                 "environment": Environment(**data["environment"]),
-                "coverage": [Coverage(**row) for row in data["coverage"]],
-                "conventions": [_convention(row) for row in data["conventions"]],
-                "findings": [_finding(row) for row in data["findings"]],
+                "shard": Shard(**data["shard"]) if data.get("shard") else None,
             }
-            return cls(**data | nested)
-        except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
-            raise ValueError(f"These are not the results of a run ({error!r}).") from error
+            return cls(**data | nested | rows_in(data))
+        except (AttributeError, KeyError, TypeError) as error:
+            raise Unreadable(f"these are not the results of a run ({error!r})") from error
+
+
+def rows_in(data: dict[str, Any]) -> dict[str, Any]:
+    """The coverage, the conventions and the findings of some parsed JSON."""
+    return {
+        "coverage": [Coverage(**row) for row in data["coverage"]],
+        "conventions": [_convention(row) for row in data["conventions"]],
+        "findings": [_finding(row) for row in data["findings"]],
+    }
 
 
 def _convention(row: dict[str, Any]) -> Convention:
