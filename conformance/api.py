@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from conformance import shortcuts
-from conformance.calls import Nested, as_array, device_for, dtype_named, leaves, mapped, parse_call
+from conformance.calls import Nested, as_array, device_for, leaves, mapped, parse_call
 from conformance.catalogue import operator_named
 from conformance.declarations import Operator
 from conformance.descriptions import array_text, difference
 from conformance.errors import UsageError
 from conformance.fits import Answer
 from conformance.graphs import graph_of
-from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
-from conformance.references.formats import FORMATS, Array, DType, Format
+from conformance.references.formats import FORMATS, Array, DType
 from conformance.references.gpu.arrays import DeviceArray
-from conformance.truths import Reference
+from conformance.truths import Reference, declared_arithmetic
 from conformance.verdicts import Verdict, verdict_on
 
 
@@ -161,7 +159,7 @@ def _answer(
         None if part is None else _output(part, dtype, device)
         for part, dtype in zip(parts, dtypes, strict=False)
     ]
-    return Answer(truth, got, _declared(truth.tight(), accumulator, intermediates))
+    return Answer(truth, got, declared_arithmetic(accumulator, intermediates)(truth.tight()))
 
 
 def _output(value: Any, dtype: DType, device: str) -> Array:
@@ -172,17 +170,3 @@ def _output(value: Any, dtype: DType, device: str) -> Array:
     with np.errstate(over="ignore"):
         converted = array.astype(dtype)
     return converted if dtype in FORMATS or np.array_equal(converted, array) else array
-
-
-def _format(name: str, given: Any) -> Format:
-    if (dtype := dtype_named(given)) not in FORMATS:
-        raise UsageError(f"{name} must be a floating-point dtype, not {dtype}.")
-    return FORMATS[dtype]
-
-
-def _declared(tight: Arithmetic, accumulator: Any, intermediates: Any) -> Arithmetic:
-    if accumulator is None and intermediates is None:
-        return tight
-    sums = tight.sums if accumulator is None else _format("accumulator", accumulator)
-    steps = tight.steps if intermediates is None else _format("intermediates", intermediates)
-    return replace(tight, steps=steps, sums=sums, limits="inputs")

@@ -102,15 +102,19 @@ def difference(answer: Answer, place: Place | None = None) -> Difference:
     )
 
 
-def place_text(answer: Answer, place: Place) -> str:
+def output_names(answer: Answer) -> list[str]:
+    """The only result of a call has none."""
     call = answer.call
     if call.gradient:
-        names = [
+        return [
             f"d{name}" + (f"[{n}]" if isinstance(call.arrays[name], list) else "")
             for name in call.wrt
             for n, _ in enumerate(leaves(call.arrays[name]))
         ]
-    else:
-        count = len(graph_of(call).outputs)
-        names = [f"result[{n}]" for n in range(count)] if count > 1 else ["result" if place.element else ""]
-    return names[place.output] + (str(list(place.element)) if place.element else "")
+    count = len(graph_of(call).outputs)
+    return [f"result[{n}]" for n in range(count)] if count > 1 else [""]
+
+
+def place_text(answer: Answer, place: Place) -> str:
+    name = output_names(answer)[place.output]
+    return f"{name or 'result'}{list(place.element)}" if place.element else name

@@ -82,7 +82,7 @@ def _bulk(sample: Sample) -> float:
     return _READABLE + sum(size * len(zlib.compress(head)) / len(head) for size, head in heads)
 
 
-def _place(assessment: Assessment) -> Place | None:
+def place_of(assessment: Assessment) -> Place | None:
     if assessment.blemish or assessment.trial.outcome.status != "returned":
         return assessment.blemish and assessment.blemish.place
     answer = assessment.trial.answer
@@ -122,14 +122,14 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment], earlier: Sample 
 
     if best.trial.order_proof or (earlier and still_shows(earlier)):  # other values would not be order-proof
         return best
-    shrink(best.trial.sample, still_shows, _place(best), _ENOUGH if inquiry.subject.compiles else 0)
+    shrink(best.trial.sample, still_shows, place_of(best), _ENOUGH if inquiry.subject.compiles else 0)
     return best
 
 
 def _difference(assessment: Assessment) -> Difference:
     trial = assessment.trial
     if trial.outcome.status == "returned":
-        return difference(trial.answer, _place(assessment))
+        return difference(trial.answer, place_of(assessment))
     try:
         true = difference(Answer(trial.reference, trial.reference.rounded()))
     except Refused as refusal:

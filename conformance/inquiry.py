@@ -62,7 +62,7 @@ def _graded(trial: Trial, cause: Cause, evidence: str = "", conclusive: bool = T
     return Assessment(cause.grade, trial, conclusive, cause, evidence)
 
 
-def _differing(trial: Trial, other: Outcome, who: str, cause: Cause, conclusive: bool = True) -> Assessment:
+def differing(trial: Trial, other: Outcome, who: str, cause: Cause, conclusive: bool = True) -> Assessment:
     """A trial whose bits should have been those of `other`."""
     place = first_difference(trial.outcome, other)
     if place is None:
@@ -108,7 +108,7 @@ class Inquiry:
         if twin := self.subject.twin:
             (other,) = twin.outcomes([trial.sample], [trial.reference])
             if other.status != "skipped" and not is_same(trial.outcome, other):
-                return _differing(trial, other, twin.name, causes.BACK_ENDS_DIFFER)
+                return differing(trial, other, twin.name, causes.BACK_ENDS_DIFFER)
         return self._assess_varying(trial) if trial.repeats else self._assess_call(trial)
 
     def _assess_varying(self, trial: Trial) -> Assessment:
@@ -120,7 +120,7 @@ class Inquiry:
             found = min(failures, key=lambda each: WORST_FIRST.index(each.grade))
             return found._replace(evidence=f"{found.evidence} {_VARIES}".strip())
         other = trial.repeats[0].outcome
-        return _differing(trial, other, "Another call", causes.NONDETERMINISTIC, calls[0].conclusive)
+        return differing(trial, other, "Another call", causes.NONDETERMINISTIC, calls[0].conclusive)
 
     def _assess_call(self, trial: Trial) -> Assessment:
         if trial.outcome.status != "returned":

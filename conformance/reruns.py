@@ -34,7 +34,7 @@ NOT_MIRRORED = Cause(
 )
 
 
-def _with_values(sample: Sample, change: Callable[[Array], Array], *, cotangent: bool = False) -> Sample:
+def with_values(sample: Sample, change: Callable[[Array], Array], *, cotangent: bool = False) -> Sample:
     def changed(array: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(change(array)) if array.dtype in FORMATS else array
@@ -79,7 +79,7 @@ def passes_unmasked(subject: Subject, trial: Trial) -> bool:
 
 def _in_float32(subject: Subject, trial: Trial) -> Answer | None:
     if trial.in_float32 is None:
-        wide = _with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
+        wide = with_values(trial.sample, lambda array: array.astype(np.float32), cotangent=True)
         if not wide.call.inputs:  # then the parameter says what the work is done in
             wide = wide.with_arrays({}, params={**wide.call.params, "dtype": "float32"})
         trial.in_float32 = subject.trial(wide)
@@ -139,7 +139,7 @@ def fits_flushed_input(subject: Subject, trial: Trial) -> bool:
         least = min(FORMATS[array.dtype].smallest_normal, FLOAT32.smallest_normal)
         return np.where(np.abs(array.astype(np.float64)) < least, array * array.dtype.type(0), array)
 
-    call = _with_values(trial.sample, flushed).call
+    call = with_values(trial.sample, flushed).call
     is_changed = any(
         a.tobytes() != b.tobytes() for a, b in zip(call.inputs, trial.sample.call.inputs, strict=True)
     )
@@ -201,12 +201,12 @@ def _experiments(subject: Subject, sample: Sample) -> Iterator[tuple[Subject, Sa
     if sample.threads > 1:
         yield subject, replace(sample, threads=1), causes.THREADS, "on one thread"
     if not all(np.isfinite(array).all() for array in arrays):
-        finite = _with_values(sample, lambda array: np.where(np.isfinite(array), array, array.dtype.type(1)))
+        finite = with_values(sample, lambda array: np.where(np.isfinite(array), array, array.dtype.type(1)))
         yield subject, finite, causes.NON_FINITE, "with ones for the NaNs and infinities"
     if any(map(is_extreme, arrays)):
         yield (
             subject,
-            _with_values(sample, _moderate),
+            with_values(sample, _moderate),
             causes.OWN_RANGE,
             "on the same digits with moderate exponents",
         )

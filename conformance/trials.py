@@ -141,7 +141,9 @@ class Subject:
             seen = (is_same(outcome, each.outcome) for each in (trial, *trial.repeats))
             if outcome.status != "skipped" and not any(seen):
                 trial.varies = True
-                trial.repeats.append(Trial(trial.sample, trial.reference, outcome, varies=True, declared=self.declared))
+                trial.repeats.append(
+                    Trial(trial.sample, trial.reference, outcome, varies=True, declared=self.declared)
+                )
 
     def trial(self, sample: Sample) -> Trial:
         return self.trials([sample])[0]

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from conformance.calls import Call, Nested, mapped
+from conformance.calls import Call, Nested, dtype_named, mapped
+from conformance.errors import UsageError
 from conformance.graphs import Graph, Variants, graph_of
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Apply, Ball, Refused, Scan, Sum, to_integer, walk, where
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
-from conformance.references.formats import FLOAT32, Array, Format
+from conformance.references.formats import FLOAT32, FORMATS, TF32, Array, Format
 from conformance.references.gpu.devices import device_named
 from conformance.references.plain import device_of
 from conformance.references.primitives import ADD, MULTIPLY
@@ -106,6 +109,22 @@ class Reference:
         graph, truth = self.truth()
         budgets = (truth.at(guard, (), Question("budget", _COUNT, self.tight())) for guard, _ in graph.guards)
         return any(budget is None or budget > 0 for budget in budgets)
+
+
+def _format(name: str, given: Any) -> Format | None:
+    if given is None or given == "tf32":
+        return given and TF32
+    if (dtype := dtype_named(given)) not in FORMATS:
+        raise UsageError(f"{name} must be a floating-point dtype, not {dtype}.")
+    return FORMATS[dtype]
+
+
+def declared_arithmetic(accumulator: Any, intermediates: Any) -> Callable[[Arithmetic], Arithmetic]:
+    """From the usual arithmetic to the one in which an author means sums and other steps to be held."""
+    sums, steps = _format("accumulator", accumulator), _format("intermediates", intermediates)
+    if not (sums or steps):
+        return lambda tight: tight
+    return lambda tight: replace(tight, steps=steps or tight.steps, sums=sums or tight.sums, limits="inputs")
 
 
 def _is_product_of_inputs(node: Ball) -> bool:

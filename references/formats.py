@@ -49,6 +49,7 @@ FLOAT64 = Format(precision=53, max_exponent=1023)
 FLOAT32 = Format(precision=24, max_exponent=127)
 FLOAT16 = Format(precision=11, max_exponent=15)
 BFLOAT16 = Format(precision=8, max_exponent=127)
+TF32 = Format(precision=11, max_exponent=127)  # what tensor cores round float32 to
 
 # Those that libraries compute in. The 8-bit formats only hold values.
 WORKING_FORMATS: dict[DType, Format] = {

@@ -23,6 +23,7 @@ class Witness:
     true: str
     error: str  # "8.4e6 ulp; 4 allowed"; may be empty
     peers: dict[str, str]  # another target -> what it returns at that element
+    trace: str = ""  # where a user's own function raised, crashed or hung
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Finding:
     expression: str  # the library call
     witness: Witness
     reproducer: str  # a Python script
+    replay: str = ""  # for a user's own function, the command that checks it again
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,9 @@ def describe_finding(finding: Finding, folder: Path | None = None) -> str:
     if finding.gradient:
         title.append("gradient")
     facts = [*wording.witness_facts(finding), *wording.cause_facts(finding)]
-    if folder:
+    if folder or finding.replay:
         facts.append(("seen", f"in {finding.count:,} of {wording.counted(finding.cases, 'case')}"))
-        facts.append(("replay", wording.replay_command(finding, folder)))
+        facts.append(("replay", wording.replay_command(finding, folder or Path())))
     width = max(len(label) for label, _ in facts)
     lines = ["  ".join(title)]
     for label, text in facts:

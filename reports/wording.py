@@ -56,6 +56,7 @@ def witness_facts(finding: Finding) -> list[tuple[str, str]]:
         *witness.inputs.items(),
         ("at", witness.where),
         ("got", witness.got),
+        ("from", witness.trace),
         ("true", witness.true),
         ("error", witness.error),
         *witness.peers.items(),
@@ -74,7 +75,7 @@ def cause_facts(finding: Finding) -> list[tuple[str, str]]:
 
 
 def replay_command(finding: Finding, folder: Path = Path()) -> str:
-    return shlex.join(["conformance", "replay", str(folder / finding.witness.path)])
+    return finding.replay or shlex.join(["conformance", "replay", str(folder / finding.witness.path)])
 
 
 def _filled(*facts: tuple[str, str]) -> list[tuple[str, str]]:

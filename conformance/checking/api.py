@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.util import find_spec
@@ -22,11 +22,12 @@ from conformance.checking.kernels import NO_GRADIENT, Kernel
 from conformance.checking.libraries import LIBRARIES, Library
 from conformance.checking.limits import Limits
 from conformance.checking.outcome import Check
-from conformance.checking.replaying import Invocation, presented
+from conformance.checking.replaying import Invocation
 from conformance.checking.untested import untested
 from conformance.declarations import FLOATS, Operator
 from conformance.errors import UsageError, unknown_name
 from conformance.graphs import forget_graphs
+from conformance.lineup import Lineup
 from conformance.reports.folder import check_writable, write_report
 from conformance.reports.model import PASSING, Coverage, Results
 from conformance.trials import Trial
@@ -66,7 +67,7 @@ def check(
     does not fix are varied. Gradients come from its library's autograd, or from `backward(dy, *inputs)`.
     `dtype` and the options from `ndim` to `values` state its limits: it is never called outside them.
     """
-    options = {name: value for name, value in locals().items() if name in (check.__kwdefaults__ or {})}
+    options = _unusual(locals())
     started, operator = time.monotonic(), operator_named(operator)
     if not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
@@ -88,14 +89,23 @@ def check(
         broadcasts=broadcasts,
         values=values,
     )
-    kernel = Kernel(forward, given and bindings.bind_backward(given, forward, operator), chosen, device, limits)
+    kernel = Kernel(
+        forward, given and bindings.bind_backward(given, forward, operator), chosen, device, limits
+    )
     if backward and not (operator.differentiable and (given or chosen.has_autograd)):
-        lack = f"{chosen.name} has no autograd. Pass backward(dy, *inputs)" if operator.differentiable else f"{operator.name} has no gradient"
+        lack = (
+            f"{chosen.name} has no autograd. Pass backward(dy, *inputs)"
+            if operator.differentiable
+            else f"{operator.name} has no gradient"
+        )
         raise UsageError(f"{lack}.")
     has_gradient = operator.differentiable and backward is not False and (given or chosen.has_autograd)
     declared = declared_arithmetic(accumulator, intermediates)
-    stored = [witnesses.load(Path(path), operator) for path in ([replay] if isinstance(replay, str | os.PathLike) else replay)]
-    invocation = Invocation(function, operator, {name: value for name, value in options.items() if value is not (check.__kwdefaults__ or {})[name]})
+    stored = [
+        witnesses.load(Path(path), operator)
+        for path in ([replay] if isinstance(replay, str | os.PathLike) else replay)
+    ]
+    invocation = Invocation(function, operator.name, options)
 
     rows, found, trials = [], [], list[Trial]()
     # A library that compiles keeps what it has compiled only in this process.
@@ -103,18 +113,26 @@ def check(
         subject, filled = kernel.subject(host, declared), partial(kernel.subject, host, declared)
         for name in limits.dtypes:
             for gradient in (False, True)[: 1 + bool(has_gradient and name in FLOATS)]:
-                battery = Battery(limits, name, gradient, seed, on_gpu=device != "cpu", exact_sums=accumulator is None)
+                battery = Battery(
+                    limits, name, gradient, seed, on_gpu=device != "cpu", exact_sums=accumulator is None
+                )
                 if not (batches := list(battery.batches())):
-                    raise UsageError(f"These limits leave no {'gradient ' * gradient}case of {operator.name}. See that they agree with one another.")
+                    raise UsageError(
+                        f"These limits leave no {'gradient ' * gradient}case of {operator.name}. See that they agree with one another."
+                    )
                 first = [
                     (each.sample, each.order_proof)
                     for each in stored
                     if (each.sample.call.dtype.name, each.sample.call.gradient) == (name, gradient)
                 ]
-                examination = Examination(subject, filled, first, batches, may_round=intermediates is None, repeats=_REPEATS[device])
-                row, shown = examination.findings(Coverage(operator.name, kernel.name, name, gradient, 0, 0, {}, {}, 0))
+                examination = Examination(
+                    subject, filled, first, batches, may_round=intermediates is None, repeats=_REPEATS[device]
+                )
+                row, shown = examination.findings(
+                    Coverage(operator.name, kernel.name, name, gradient, 0, 0, {}, {}, 0)
+                )
                 rows.append(row)
-                found += [(presented(each, trial, invocation), file) for each, file, trial in shown]
+                found += [(invocation.presented(each, trial), file) for each, file, trial in shown]
                 trials += examination.trials
         notes = untested(kernel, rows, trials)
     forget_graphs()
@@ -128,7 +146,7 @@ def check(
         profile="check",
         seconds=round(time.monotonic() - started, 1),
         partial=False,
-        environment=invocation.environment(chosen),
+        environment=Lineup([], sys.executable, versions={chosen.name: chosen.module.__version__}).environment,
         targets=[kernel.name],
         absent={},
         left_out=notes,
@@ -138,10 +156,14 @@ def check(
         findings=findings,
     )
     result = Check(results, {each.witness.path: file for each, file in found}, notes, strict)
-    if out is None:
-        return result
-    write_report(results, result.witnesses, Path(out))
-    return replace(result, replay=lambda finding: invocation.command(Path(out, finding.witness.path)))
+    if out is not None:
+        write_report(results, result.witnesses, Path(out))
+    return result
+
+
+def _unusual(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = check.__kwdefaults__ or {}
+    return {name: arguments[name] for name, usual in defaults.items() if repr(arguments[name]) != repr(usual)}
 
 
 def _library(function: Any, name: str | None, device: str | None) -> tuple[Library, str]:
@@ -153,7 +175,9 @@ def _library(function: Any, name: str | None, device: str | None) -> tuple[Libra
     library = LIBRARIES[name]
     library.module  # noqa: B018  so that each fork need not import it
     if device is None:
-        device = "cuda" if name == "torch" and "triton" in bindings.packages_used(function) else library.devices[0]
+        device = (
+            "cuda" if name == "torch" and "triton" in bindings.packages_used(function) else library.devices[0]
+        )
     if str(device) not in library.devices:
         raise UsageError(f"{name} has no device {device!r}. It has {' and '.join(library.devices)}.")
     return library, str(device)
@@ -161,7 +185,9 @@ def _library(function: Any, name: str | None, device: str | None) -> tuple[Libra
 
 def _require_evidence(rows: Sequence[Coverage], *, demands_gradient: bool) -> None:
     for row in rows:
-        has_no_autograd = row.gradient and not row.cases and all(each.startswith(NO_GRADIENT) for each in row.skipped)
+        has_no_autograd = (
+            row.gradient and not row.cases and all(each.startswith(NO_GRADIENT) for each in row.skipped)
+        )
         if row.conclusive or (has_no_autograd and not demands_gradient):
             continue
         what = f"{row.dtype}{' gradient' * row.gradient}"

@@ -58,7 +58,10 @@ class Batch:
 
 
 class Battery:
-    def __init__(self, limits: Limits, dtype: str, gradient: bool, seed: int, *, on_gpu: bool = False) -> None:
+    def __init__(
+        self, limits: Limits, dtype: str, gradient: bool, seed: int, *, on_gpu: bool, exact_sums: bool
+    ) -> None:
+        self.exact_sums = exact_sums  # False where a narrow accumulator is declared
         self.limits, self.dtype, self.gradient, self.on_gpu = limits, dtype, gradient, on_gpu
         stream = zlib.crc32(f"{seed} {limits.operator.name} {dtype} {gradient}".encode())
         self.source = Source((stream,), DTYPES[dtype], RECIPES["ordinary"])
@@ -77,7 +80,10 @@ class Battery:
             Plan("medium"),
             Plan(blocks="aligned"),
             *(Plan(blocks="ragged", turn=turn, layouts=not turn) for turn in range(2)),
-            *(Plan(stretch=_TALL if turn % 2 else pick(*_LONG), turn=turn, patterns=turn < 2) for turn in turns),
+            *(
+                Plan(stretch=_TALL if turn % 2 else pick(*_LONG), turn=turn, patterns=turn < 2)
+                for turn in turns
+            ),
             *(Plan(stretch=_GRID, turn=turn) for turn in turns[:2] if self.on_gpu),
         ]
 
@@ -92,7 +98,9 @@ class Battery:
             return
         self._least = forms.elements(least)
         if self._least > _LARGEST:
-            raise UsageError(f"These sizes make {self._least:,} elements a call, and the limit is {_LARGEST:,}.")
+            raise UsageError(
+                f"These sizes make {self._least:,} elements a call, and the limit is {_LARGEST:,}."
+            )
         for number, plan in enumerate(self._plans(max(counted))):
             if found := self._signature(plan):
                 try:
@@ -100,7 +108,9 @@ class Battery:
                 except Refused:  # a call with no result has no gradient
                     continue
 
-    def _draw(self, size: str, resize: Resize | None, wanted: Any = bool, attempts: int = 10 * _ATTEMPTS) -> Any:
+    def _draw(
+        self, size: str, resize: Resize | None, wanted: Any = bool, attempts: int = 10 * _ATTEMPTS
+    ) -> Any:
         def index_below(count: int) -> int:
             return self.source.integer(0, count - 1)
 
@@ -127,7 +137,7 @@ class Battery:
                 if not (signature := self._draw(plan.size, resize, wanted, _ATTEMPTS // 4)):
                     break
                 found.append((signature, resizing.length))
-            if found or not plan.blocks and not plan.stretch:
+            if found or (not plan.blocks and not plan.stretch):
                 break
         if not found:
             return None
@@ -138,7 +148,9 @@ class Battery:
         return signature, length if length in lengths and length > max(_SHORT) else max(lengths, default=0)
 
     def _sample(self, signature: Signature, recipe: str) -> Sample:
-        return sample_of(self.limits, signature, self.dtype, recipe, self.source.integer(0, 2**32), self.gradient)
+        return sample_of(
+            self.limits, signature, self.dtype, recipe, self.source.integer(0, 2**32), self.gradient
+        )
 
     def _batch(self, plan: Plan, signature: Signature, length: int, *, every_recipe: bool) -> Batch:
         limits, size = self.limits, max(forms.elements(signature), 1)
@@ -169,7 +181,7 @@ class Battery:
                     yield sample
 
     def _order_proof(self, batch: Batch) -> Iterator[Sample]:
-        if batch.length < min(_MEDIUM) or self.limits.operator.elementwise:
+        if not self.exact_sums or batch.length < min(_MEDIUM) or self.limits.operator.elementwise:
             return
         yield from order_proof_samples(batch.plain[0])
         for base in batch.plain:
@@ -181,7 +193,10 @@ class Battery:
 
 def _traits(signature: Signature) -> list[str]:
     shapes = forms.shapes_of(signature)
-    return [*(f"{name}={value}" for name, value in signature.params.items()), *(f"{k}{len(v)}" for k, v in shapes.items())]
+    return [
+        *(f"{name}={value}" for name, value in signature.params.items()),
+        *(f"{k}{len(v)}" for k, v in shapes.items()),
+    ]
 
 
 @dataclass
@@ -201,13 +216,17 @@ class _Resizing:
             inner = inner[-4:]
             chosen = _BLOCKS.get(len(inner), ())
             chosen = [32 if len(inner) > 3 else 64] * len(inner) if plan.blocks == "aligned" else chosen
-            for n, length in zip(inner, chosen[::-1] if plan.turn and len(inner) == 2 else chosen, strict=True):
+            for n, length in zip(
+                inner, chosen[::-1] if plan.turn and len(inner) == 2 else chosen, strict=True
+            ):
                 lengths[n] = max(length // self.divisor, 2)
             self.length = lengths[inner[0]] if inner else 0
         elif inner:
             # The second of three or four axes is the inner one of a product, and the third its keys.
             order = inner[::-1] if len(inner) < 3 else [inner[-2], *inner[:-2], inner[-1]]
-            stretched = self.source.pick(*range(len(axes))) if self.has_axis else order[plan.turn % len(order)]
+            stretched = (
+                self.source.pick(*range(len(axes))) if self.has_axis else order[plan.turn % len(order)]
+            )
             self.length = lengths[stretched] = plan.stretch // self.divisor
         return lengths
 

@@ -57,7 +57,9 @@ class Binding:
 
     def needs(self, operator: Operator) -> dict[str, Need]:
         def is_optional(parameter: Parameter, ours: str) -> bool:
-            return parameter.default is None or (ours in operator.tensors and parameter.default is not parameter.empty)
+            return parameter.default is None or (
+                ours in operator.tensors and parameter.default is not parameter.empty
+            )
 
         return {
             ours: "optional" if is_optional(parameter, ours) else "required"
@@ -98,7 +100,9 @@ def _meaning(parameter: Parameter, known: Sequence[str]) -> str | None:
     # A letter with a number for its default is more likely a block size than an array.
     if len(parameter.name) == 1 and isinstance(parameter.default, int | float):
         return None
-    return next((ours for ours in known if parameter.name.lower() in (ours, *_ALIASES.get(ours, "").split())), None)
+    return next(
+        (ours for ours in known if parameter.name.lower() in (ours, *_ALIASES.get(ours, "").split())), None
+    )
 
 
 def _bound(
@@ -109,7 +113,10 @@ def _bound(
     plain = [each for each in parameters if each.kind not in _GATHERING]
     meanings: dict[str, str] = {}
     for parameter in sorted(plain, key=lambda each: each.name not in known):
-        if parameter.name not in own and (ours := _meaning(parameter, known)) not in (None, *meanings.values()):
+        if parameter.name not in own and (ours := _meaning(parameter, known)) not in (
+            None,
+            *meanings.values(),
+        ):
             meanings[parameter.name] = str(ours)
     waiting = [name for name in leading if name not in meanings.values()]
     slots: list[tuple[Parameter, str | None]] = []
@@ -124,7 +131,9 @@ def _bound(
             slots.append((parameter, meanings.get(parameter.name)))
     shown = f"{name_of(function)}({', '.join(each.name for each in parameters)})"
     if missing := [name for name in waiting if name in leading[:least]]:
-        raise UsageError(f"{shown} has no place for {' and '.join(missing)}. It must take {', '.join(leading[:least])}.")
+        raise UsageError(
+            f"{shown} has no place for {' and '.join(missing)}. It must take {', '.join(leading[:least])}."
+        )
     for parameter, meaning in slots:
         if not meaning and parameter.name not in own and parameter.default is parameter.empty:
             raise UsageError(
@@ -142,7 +151,9 @@ def split_params(
     theirs = {each.name for function in functions for each in _parameters(function)}
     ours, own = {}, {}
     for name, value in params.items():
-        meaning = _meaning(Parameter(name, Parameter.KEYWORD_ONLY), known) if str(name).isidentifier() else None
+        meaning = (
+            _meaning(Parameter(name, Parameter.KEYWORD_ONLY), known) if str(name).isidentifier() else None
+        )
         if name in known or (meaning and meaning not in (*operator.inputs, *operator.tensors)):
             ours[str(meaning)] = value
         elif name in theirs:
@@ -163,7 +174,9 @@ def bind_backward(function: Any, forward: Binding, operator: Operator) -> Bindin
     arrays = [name for name in forward.names if name in (*operator.inputs, *operator.tensors)]
     known = [*operator.inputs, *operator.parameters, OUTPUT]
     if first and first[0].name in known:
-        raise UsageError(f"{name_of(function)} must take the cotangent first, as in backward(dy, {', '.join(arrays)}).")
+        raise UsageError(
+            f"{name_of(function)} must take the cotangent first, as in backward(dy, {', '.join(arrays)})."
+        )
     return _bound(function, ["cotangent", *arrays], ["cotangent", *known], forward.own, 1)
 
 
@@ -177,11 +190,17 @@ def packages_used(value: Any, depth: int = 0) -> set[str]:
     """The packages that a function's annotations and code mention, with the helpers that it calls."""
     if isinstance(value, ModuleType):
         return {value.__name__.partition(".")[0]}
-    kinds = (value, *getattr(value, "__mro__", ()), *type(value).__mro__) if callable(value) else (type(value),)
+    kinds = (
+        (value, *getattr(value, "__mro__", ()), *type(value).__mro__) if callable(value) else (type(value),)
+    )
     found = {str(getattr(each, "__module__", "")).partition(".")[0] for each in kinds}
     if depth > _MOST_DEPTH or (depth and found & {"numpy", "scipy", "torch", "jax", "cupy", "triton"}):
         return found
-    inner = [getattr(value, name, None) for name in ("func", "__func__", "__wrapped__")] if callable(value) else []
+    inner = (
+        [getattr(value, name, None) for name in ("func", "__func__", "__wrapped__")]
+        if callable(value)
+        else []
+    )
     if isinstance(value, FunctionType):
         names = set(_code_names(value.__code__))
         found |= names & {"from_numpy", "torch", "jax", "cupy"}  # the last three may be imported inside it

@@ -17,7 +17,7 @@ from conformance.checking.explaining import explain, plainest_first
 from conformance.checking.grading import Grader, is_failure
 from conformance.descriptions import output_names
 from conformance.diagnosis import storage_format
-from conformance.findings import finding, harm, place_of, shrunk
+from conformance.findings import finding, harm, place_of
 from conformance.inquiry import Assessment, differing
 from conformance.reports.model import Coverage, Finding
 from conformance.shrinking import shrink
@@ -54,7 +54,9 @@ class Examination:
             self.groups.append(subject.trials([sample]))
             self.groups[-1][0].order_proof = order_proof
         for batch in batches:
-            trials = subject.trials([*batch.plain, *batch.hard]) + (subject.trials(batch.order_proof) if batch.order_proof else [])
+            trials = subject.trials([*batch.plain, *batch.hard]) + (
+                subject.trials(batch.order_proof) if batch.order_proof else []
+            )
             for trial in trials[len(batch.plain) + len(batch.hard) :]:
                 trial.order_proof = True
             self.groups.append(trials)
@@ -101,9 +103,17 @@ class Examination:
             other.order_proof = trial.order_proof
             if other.outcome.status != "returned" or is_failure(self.grader.assess(other)):
                 return differing(trial, other.outcome, "Another call", faults.CHANGES)
-        return differing(trial, trial.repeats[0].outcome, "Another call", causes.NONDETERMINISTIC, found.conclusive)
+        return differing(
+            trial, trial.repeats[0].outcome, "Another call", causes.NONDETERMINISTIC, found.conclusive
+        )
 
-    def _blame(self, found: Found, trials: Sequence[Trial], shows: Callable[[Trial], bool], runner: Subject | None = None) -> None:
+    def _blame(
+        self,
+        found: Found,
+        trials: Sequence[Trial],
+        shows: Callable[[Trial], bool],
+        runner: Subject | None = None,
+    ) -> None:
         """Give the trials this cause, and shrink its witness for as long as it `shows`."""
         best = Assessment(found.cause.grade, found.trial, True, found.cause, found.evidence)
         self.assessments.update({each: best._replace(trial=each) for each in trials})
@@ -126,7 +136,11 @@ class Examination:
                 by_cause[each.cause.name].append(trial)
         working = [each for each in self.trials if each.outcome.status == "returned"]
         for name, trials in by_cause.items():
-            self._blame(refusals.explain(trials, working), trials, lambda trial, name=name: refusals.cause_of(trial).name == name)  # type: ignore[misc]
+            self._blame(
+                refusals.explain(trials, working),
+                trials,
+                lambda trial, name=name: refusals.cause_of(trial).name == name,
+            )  # type: ignore[misc]
 
     def _blame_lapses(self) -> None:
         for name, cause in faults.LAPSES.items():
@@ -144,11 +158,20 @@ class Examination:
 
     def _fresh_memory(self, trial: Trial) -> Found | None:
         """Whether the result depends on what memory holds when it is allocated."""
-        zero, one, nan = (self._filled(fill).trials([trial.sample], [trial.reference]) for fill in (0.0, np.nan, 0.75))
-        if any(each[0].outcome.status != "returned" or each[0].answer.fit.mismatch for each in (zero, one, nan)):
+        zero, one, nan = (
+            self._filled(fill).trials([trial.sample], [trial.reference]) for fill in (0.0, np.nan, 0.75)
+        )
+        if any(
+            each[0].outcome.status != "returned" or each[0].answer.fit.mismatch for each in (zero, one, nan)
+        ):
             return None
-        for name, *results in zip(output_names(trial.answer), *(values_of(each[0]) for each in (zero, one, nan)), strict=True):
-            if results[0] is not None and (marks := np.isnan(results[1]) & ~np.isnan(results[0]) & ~np.isnan(results[2])).any():
+        for name, *results in zip(
+            output_names(trial.answer), *(values_of(each[0]) for each in (zero, one, nan)), strict=True
+        ):
+            if (
+                results[0] is not None
+                and (marks := np.isnan(results[1]) & ~np.isnan(results[0]) & ~np.isnan(results[2])).any()
+            ):
                 is_kept = (results[0][marks] == 0).all() and (results[2][marks] == 0.75).all()
                 evidence = f"With NaN in new arrays, {marks.sum():,} of the {marks.size:,} elements of {name or 'the result'} are NaN."
                 return Found(faults.UNWRITTEN if is_kept else faults.UNINITIALISED, evidence, one[0])
@@ -160,7 +183,8 @@ class Examination:
         spoilt = (
             each
             for each in probes
-            if each.outcome.status == "returned" and any(np.isnan(got).any() for got in values_of(each) if got is not None)
+            if each.outcome.status == "returned"
+            and any(np.isnan(got).any() for got in values_of(each) if got is not None)
         )
         if found := next(filter(None, map(self._fresh_memory, spoilt)), None):
 
@@ -169,17 +193,34 @@ class Examination:
 
             self._blame(found, self._unexplained(), shows, nan)
             shown, count = self._shown.pop()
-            self._shown.append((shown._replace(evidence=(self._fresh_memory(shown.trial) or found).evidence), count))
+            self._shown.append(
+                (shown._replace(evidence=(self._fresh_memory(shown.trial) or found).evidence), count)
+            )
 
     def _unexplained(self) -> list[Trial]:
-        plain = (causes.UNEXPLAINED, causes.WRONG_SHAPE, causes.WRONG_DTYPE, causes.ACCEPTS_REFUSED, faults.CHANGES)
-        return [trial for trial, each in self.assessments.items() if each.cause in plain and not self._is_blamed(each)]
+        plain = (
+            causes.UNEXPLAINED,
+            causes.WRONG_SHAPE,
+            causes.WRONG_DTYPE,
+            causes.ACCEPTS_REFUSED,
+            faults.CHANGES,
+        )
+        return [
+            trial
+            for trial, each in self.assessments.items()
+            if each.cause in plain and not self._is_blamed(each)
+        ]
 
     def _is_blamed(self, assessment: Assessment) -> bool:
-        return any(shown.cause is assessment.cause and shown.evidence == assessment.evidence for shown, _ in self._shown)
+        return any(
+            shown.cause is assessment.cause and shown.evidence == assessment.evidence
+            for shown, _ in self._shown
+        )
 
     def _passing(self, *grades: str) -> list[Trial]:
-        chosen = [trial for trial, each in self.assessments.items() if each.grade in grades and each.conclusive]
+        chosen = [
+            trial for trial, each in self.assessments.items() if each.grade in grades and each.conclusive
+        ]
         return [each for each in chosen if each.outcome.status == "returned"]
 
     def _blame_failures(self) -> None:
@@ -197,7 +238,11 @@ class Examination:
 
             def shows(trial: Trial, found: Found = found) -> bool:
                 is_alike = trial.answer.is_blank == found.trial.answer.is_blank
-                return is_alike and self.grader.assess(trial).grade in ("wrong", "convention") and found.covers(trial)
+                return (
+                    is_alike
+                    and self.grader.assess(trial).grade in ("wrong", "convention")
+                    and found.covers(trial)
+                )
 
             self._blame(found, [each for each in failing if each not in rest], shows)
             if not (failing := rest):
@@ -214,8 +259,14 @@ class Examination:
             self._blame(found, ordinary, lambda trial: not trial.answer.fit.passed and found.covers(trial))
         elif plain and storage_format(plain[0].answer):
             bases = [each for each, _ in self.bases if each.sample.call.size < 2**17]
-            fullest = max(bases, key=lambda each: min(got.size for got in each.answer.got if got is not None), default=None)
-            found = precision.narrow_accumulator(self.grader, self.bases) if self.grader.rounds_steps else None
+            fullest = max(
+                bases,
+                key=lambda each: min(got.size for got in each.answer.got if got is not None),
+                default=None,
+            )
+            found = (
+                precision.narrow_accumulator(self.grader, self.bases) if self.grader.rounds_steps else None
+            )
             if found := found or (fullest and precision.truncation(self.grader, fullest)):
                 self._blame(found, plain, lambda trial: False)
 
@@ -225,9 +276,7 @@ class Examination:
             if each.cause and each.grade in ("lossy", "undecided"):
                 by_cause[each.cause.name].append(each)
         for group in by_cause.values():
-            yield shrunk(self.subject, self._assess, group) if group[0].grade == "undecided" else max(
-                group, key=lambda each: harm(each) / each.trial.sample.call.size**0.1
-            ), len(group)
+            yield max(group, key=lambda each: harm(each) / each.trial.sample.call.size**0.1), len(group)
 
     def findings(self, empty: Coverage) -> tuple[Coverage, list[tuple[Finding, bytes, Trial]]]:
         self._grade()
@@ -248,4 +297,7 @@ class Examination:
         )
         # Beside a fault, what looks lossy is mostly that fault where it is small.
         shown = self._shown or list(self._others())
-        return row, [(*finding(self.subject, (), each, row, count=count, worst=harm(each)), each.trial) for each, count in shown]
+        return row, [
+            (*finding(self.subject, (), each, row, count=count, worst=harm(each)), each.trial)
+            for each, count in shown
+        ]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance import causes
 from conformance.calls import leaves, mapped
 from conformance.cases import Sample
 from conformance.catalogue.softmax import VANISHING
@@ -19,13 +18,12 @@ from conformance.descriptions import output_names
 from conformance.errors import UsageError
 from conformance.graphs import graph_of
 from conformance.references.ball import Refused
-from conformance.references.formats import BFLOAT16, FLOAT32, FORMATS, Array, Format
+from conformance.references.formats import BFLOAT16, FLOAT32, FORMATS, TF32, Array
 from conformance.references.rounding import OUTSIDE
 from conformance.references.truth import Undecided
 from conformance.reruns import with_values
 from conformance.trials import Trial
 
-TF32 = Format(precision=11, max_exponent=FLOAT32.max_exponent)
 _BLOCKS = (64, 256, 1024, 4096)
 _MOST_ELEMENTS = 2**18  # of a rerun that is made longer
 
@@ -67,12 +65,16 @@ def strides(grader: Grader, trial: Trial) -> Found | None:
         return None
     values = trial.sample.values.items()
     names = [name for name, value in values if not all(each.flags.c_contiguous for each in leaves(value))]
-    return Found(faults.STRIDES, f"It passes on a contiguous copy of {' and '.join(names)}.", trial, is_strided)
+    return Found(
+        faults.STRIDES, f"It passes on a contiguous copy of {' and '.join(names)}.", trial, is_strided
+    )
 
 
 def unwritten_zeros(grader: Grader, trial: Trial) -> Found | None:
     """An output that starts as zeros shows what was left out as a slab of zeros at the end of an axis."""
-    for name, marks, got in zip(output_names(trial.answer), outside(grader, trial), values_of(trial), strict=True):
+    for name, marks, got in zip(
+        output_names(trial.answer), outside(grader, trial), values_of(trial), strict=True
+    ):
         if marks is None or got is None or got[marks].any():
             continue
         for axis in range(got.ndim):
@@ -80,7 +82,9 @@ def unwritten_zeros(grader: Grader, trial: Trial) -> Found | None:
             before, rest = np.split(got, [start], axis)
             is_whole = np.split(marks, [start], axis)[1].mean() > 0.9
             if before.any() and not rest.any() and is_whole and np.isfinite(trial.sample.call.flat[0]).all():
-                evidence = f"{name} is right up to index {start - 1} along axis {axis}, and all zeros after it."
+                evidence = (
+                    f"{name} is right up to index {start - 1} along axis {axis}, and all zeros after it."
+                )
                 return Found(faults.UNWRITTEN, evidence, trial)
     return None
 
@@ -94,7 +98,7 @@ def _lengths(trial: Trial) -> dict[int, str]:
     return {length: found[length] for length in sorted(found, reverse=True) if length > 1}
 
 
-def reindexed(sample: Sample, length: int, indices: Array) -> Sample | None:
+def reindexed(sample: Sample, length: int, indices: Array, most: int = _MOST_ELEMENTS) -> Sample | None:
     """Every axis of this length is taken alike. None if that makes no valid call."""
 
     def taken(array: Array) -> Array:
@@ -103,7 +107,7 @@ def reindexed(sample: Sample, length: int, indices: Array) -> Sample | None:
         return array
 
     call = sample.call
-    if call.size * len(indices) // length > _MOST_ELEMENTS:
+    if call.size * len(indices) // length > most:
         return None
     arrays = {name: mapped(taken, value) for name, value in call.arrays.items()}
     result = sample.with_arrays(arrays, cotangent=mapped(taken, call.cotangent) if call.gradient else None)
@@ -125,7 +129,9 @@ def partial_block(grader: Grader, trial: Trial) -> Found | None:
         for whole in [block for block in _BLOCKS if block > length][:3]:
             filled, ragged = (_lengthened(trial, length, new) for new in (whole, whole + length))
             if filled and ragged and grader.passes(filled, trial) and grader.fails(ragged, trial):
-                evidence = f"It passes where {axis} has length {whole}, and fails at {length} and {whole + length}."
+                evidence = (
+                    f"It passes where {axis} has length {whole}, and fails at {length} and {whole + length}."
+                )
                 unread = unread_elements(grader, trial)
                 if unread and unread.cause is faults.DROPPED_TAIL:
                     return unread._replace(evidence=f"{unread.evidence} {evidence}")
@@ -138,7 +144,11 @@ def several_blocks(grader: Grader, trial: Trial) -> Found | None:
 
         def cut(new: int, length: int = length) -> list[Sample]:
             """Several ways, since one short piece may pass by luck."""
-            picks = (np.arange(new), np.arange(length - new, length), np.linspace(0, length - 1, new).astype(int))
+            picks = (
+                np.arange(new),
+                np.arange(length - new, length),
+                np.linspace(0, length - 1, new).astype(int),
+            )
             return [each for indices in picks if (each := reindexed(trial.sample, length, indices))]
 
         for block in (n for n in (1024, 512, 256, 128, 64, 32, 16, 8) if n < length):
@@ -156,10 +166,17 @@ def _ignores(grader: Grader, trial: Trial, name: str, length: int, part: slice) 
         return lines
 
     other = grader.rerun(changed(trial.sample, length, {name: raised}), trial)
-    if not other or other.answer.fit.mismatch or not (old := true_values(trial)) or not (new := true_values(other)):
+    if (
+        not other
+        or other.answer.fit.mismatch
+        or not (old := true_values(trial))
+        or not (new := true_values(other))
+    ):
         return None
     moved = stayed = 0
-    for marks, *arrays in zip(outside(grader, trial), old, new, values_of(trial), values_of(other), strict=True):
+    for marks, *arrays in zip(
+        outside(grader, trial), old, new, values_of(trial), values_of(other), strict=True
+    ):
         if marks is not None:
             old_true, new_true, old_got, new_got = arrays
             should = np.abs(new_true - old_true) > np.abs(old_true) / 32
@@ -171,16 +188,22 @@ def _ignores(grader: Grader, trial: Trial, name: str, length: int, part: slice) 
 def unread_elements(grader: Grader, trial: Trial) -> Found | None:
     for length in _lengths(trial):
         for name in data_names(trial.sample, length):
-            last, first = (_ignores(grader, trial, name, length, part) for part in (slice(-1, None), slice(1)))
+            last, first = (
+                _ignores(grader, trial, name, length, part) for part in (slice(-1, None), slice(1))
+            )
             if last is None or first is None or last == first:
                 continue
             count, beyond = 1, length
             while beyond - count > 1:
                 middle = (count + beyond) // 2
-                is_ignored = _ignores(grader, trial, name, length, slice(-middle, None) if last else slice(middle))
+                is_ignored = _ignores(
+                    grader, trial, name, length, slice(-middle, None) if last else slice(middle)
+                )
                 count, beyond = (middle, beyond) if is_ignored else (count, middle)
             axis = axis_of(trial.sample.values[name], length)
-            evidence = f"Other values in the {'last' if last else 'first'} {count} of the {length} places along"
+            evidence = (
+                f"Other values in the {'last' if last else 'first'} {count} of the {length} places along"
+            )
             cause = faults.DROPPED_TAIL if last else faults.DROPPED_START
             return Found(cause, f"{evidence} axis {axis} of {name} leave results as they were.", trial)
     return None
@@ -192,7 +215,9 @@ def masked_block(grader: Grader, trial: Trial) -> Found | None:
     if not all(np.isnan(got[where]).all() for where, got in marks if where is not None and got is not None):
         return None
     if any(np.isneginf(each).any() for each in call.inputs):
-        finite = with_values(trial.sample, lambda each: np.where(np.isneginf(each), each.dtype.type(VANISHING), each))
+        finite = with_values(
+            trial.sample, lambda each: np.where(np.isneginf(each), each.dtype.type(VANISHING), each)
+        )
         how = f"with {VANISHING:g} in place of -inf"
     elif "mask" in call.arrays:
         finite = trial.sample.with_arrays({**call.arrays, "mask": np.ones_like(call.arrays["mask"])})
@@ -208,7 +233,10 @@ def small_input(grader: Grader, trial: Trial) -> Found | None:
         return None
     size = max(float(np.abs(call.inputs[0].astype(np.float64)).max()), 2.0**-60)
     factor = 2.0 ** (min(FORMATS[call.dtype].max_exponent // 2, 28) - np.frexp(size)[1])
-    scaled = {name: (call.inputs[n].astype(np.float64) * factor).astype(call.dtype) for n, name in enumerate(call.operator.inputs)}
+    scaled = {
+        name: (call.inputs[n].astype(np.float64) * factor).astype(call.dtype)
+        for n, name in enumerate(call.operator.inputs)
+    }
     if factor > 1 and grader.passes(trial.sample.with_arrays({**call.arrays, **scaled}), trial):
         return Found(faults.EPS, f"It passes on the same input times {factor:g}.", trial)
     return None
@@ -227,14 +255,24 @@ def rounded_inputs(grader: Grader, trial: Trial) -> Found | None:
     for narrow in (FLOAT32, TF32, BFLOAT16):
         if stored and narrow.precision < stored.precision:
             sample = with_values(trial.sample, _rounded(narrow.precision), cotangent=True)
-            if (rerun := grader.rerun(sample, trial)) and rerun.answer.fit.passed and rerun.answer.fit.conclusive:
+            if (
+                (rerun := grader.rerun(sample, trial))
+                and rerun.answer.fit.passed
+                and rerun.answer.fit.conclusive
+            ):
                 evidence = f"It passes on the same values rounded to {narrow.precision} bits."
                 return Found(faults.ROUNDED_INPUTS, evidence, trial)
     return None
 
 
 def _ratios(grader: Grader, trial: Trial) -> Iterator[tuple[str, float | None]]:
-    every = zip(output_names(trial.answer), outside(grader, trial), values_of(trial), true_values(trial) or (), strict=False)
+    every = zip(
+        output_names(trial.answer),
+        outside(grader, trial),
+        values_of(trial),
+        true_values(trial) or (),
+        strict=False,
+    )
     for name, marks, got, true in every:
         if marks is not None and got is not None:
             is_large = np.abs(true) > np.abs(true).max() / 8
@@ -259,12 +297,16 @@ def varying(grader: Grader, trial: Trial) -> Found | None:
     for other in trial.repeats:
         if other.outcome.status != "returned" or other.answer.fit.mismatch:
             return Found(faults.CHANGES, "Another call gives another kind of result.", trial)
-        for marks, one, two, true in zip(outside(grader, trial), values_of(trial), values_of(other), true_values(trial) or (), strict=False):
+        for marks, one, two, true in zip(
+            outside(grader, trial), values_of(trial), values_of(other), true_values(trial) or (), strict=False
+        ):
             # Where the calls differ by less than they are off, the fault lies elsewhere.
             if marks is not None and one is not None and two is not None:
-                is_alike = (np.abs(one - two) < np.abs(one - true) / 16) | (one == two) | (np.isnan(one) & np.isnan(two))
+                is_alike = (
+                    (np.abs(one - two) < np.abs(one - true) / 16)
+                    | (one == two)
+                    | (np.isnan(one) & np.isnan(two))
+                )
                 if not is_alike[marks].all():
                     return Found(faults.CHANGES, "A second call on the same input differs.", trial)
     return None
-
-

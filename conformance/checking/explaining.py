@@ -39,8 +39,12 @@ def plainest_first(trials: Sequence[Trial]) -> list[Trial]:
 
 def _leads(failing: Sequence[Trial]) -> list[Trial]:
     """The plainest that is long enough for blocks, and the plainest of another signature."""
-    lengths = [max((n for each in trial.sample.call.inputs for n in each.shape), default=0) for trial in failing]
-    first = next((trial for trial, length in zip(failing, lengths, strict=True) if length >= _BLOCKED), failing[0])
+    lengths = [
+        max((n for each in trial.sample.call.inputs for n in each.shape), default=0) for trial in failing
+    ]
+    first = next(
+        (trial for trial, length in zip(failing, lengths, strict=True) if length >= _BLOCKED), failing[0]
+    )
     if experiments.is_strided(first) and not experiments.is_strided(failing[0]):
         first = failing[0]
     others = [each for each in failing if each.sample.call.signature != first.sample.call.signature]

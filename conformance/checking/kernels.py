@@ -70,9 +70,13 @@ class Kernel:
         with self.library.holding(list(request.arrays.values())):
             given = [*request.arrays.items(), *(("cotangent", each) for each in request.cotangents)]
             try:
-                lent = [self._lend(name, request.layouts.get(name, Layout()).apply(each)) for name, each in given]
+                lent = [
+                    self._lend(name, request.layouts.get(name, Layout()).apply(each)) for name, each in given
+                ]
             except Exception as error:
-                return Outcome("skipped", message=f"{self.library.name} has no {self.device}: {one_line(error)}")
+                return Outcome(
+                    "skipped", message=f"{self.library.name} has no {self.device}: {one_line(error)}"
+                )
             try:
                 if request.fill is None:
                     results = self._results(request, lent)
@@ -110,7 +114,9 @@ class Kernel:
             def function(*inputs: Any) -> Any:
                 return self._forward(request, arguments | dict(zip(request.wrt, inputs, strict=True)))
 
-            return list(self.library.gradients(function, [arguments[name] for name in request.wrt], cotangents))
+            return list(
+                self.library.gradients(function, [arguments[name] for name in request.wrt], cotangents)
+            )
         arguments["cotangent"] = tuple(cotangents) if len(cotangents) > 1 else cotangents[0]
         if OUTPUT in self.backward.names:
             arguments[OUTPUT] = self._forward(request, arguments)
@@ -152,7 +158,9 @@ class Kernel:
     ) -> Subject:
         def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
             admitted = list(map(self.limits.admits, samples))
-            found = iter(host.run([_request(each, fill) for each, fits in zip(samples, admitted, strict=True) if fits]))
+            found = iter(
+                host.run([_request(each, fill) for each, fits in zip(samples, admitted, strict=True) if fits])
+            )
             return [next(found) if fits else Outcome("skipped", message=OUTSIDE_LIMITS) for fits in admitted]
 
         return Subject(
@@ -164,7 +172,9 @@ def _request(sample: Sample, fill: float | None) -> Request:
     call = sample.call
     cotangents = call.flat[len(call.inputs) :]
     graph = None if call.gradient else graph_of(call)
-    result = (graph.outputs[0].shape, graph.dtypes[0]) if graph else (cotangents[0].shape, cotangents[0].dtype)
+    result = (
+        (graph.outputs[0].shape, graph.dtypes[0]) if graph else (cotangents[0].shape, cotangents[0].dtype)
+    )
     arrays = dict(zip(call.arrays, call.inputs, strict=True))
     return Request(arrays, cotangents, sample.layouts, call.params, call.wrt, result, fill)
 
@@ -184,5 +194,8 @@ def _tampering(lent: _Lent) -> tuple[str, str] | None:
         return None
     changed = np.ndarray(lent.original.shape, bits, before ^ after, 0, lent.original.strides)
     if count := np.count_nonzero(changed):
-        return "input-changed", f"{count:,} of the {changed.size:,} elements of {lent.name} differ after the call."
+        return (
+            "input-changed",
+            f"{count:,} of the {changed.size:,} elements of {lent.name} differ after the call.",
+        )
     return "writes-out-of-bounds", f"Memory beside the elements of {lent.name} differs after the call."

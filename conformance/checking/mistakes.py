@@ -29,7 +29,9 @@ def _value(operator: Operator, arguments: Arguments, name: str) -> Any:
 
 def _other_value(operator: Operator, name: str, value: Any, slug: str, explanation: str) -> Variant:
     return Variant(
-        Cause(slug, "convention", explanation, f"Use the {name} that is asked for. {_STATE.format(name, value)}"),
+        Cause(
+            slug, "convention", explanation, f"Use the {name} that is asked for. {_STATE.format(name, value)}"
+        ),
         {name: value},
         lambda arguments: _value(operator, arguments, name) != value,
     )
@@ -45,15 +47,21 @@ def _of_parameters(operator: Operator) -> Iterator[Variant]:
     if "keepdims" in has:
         yield _other_value(operator, "keepdims", True, "keeps-dims", "The reduced axes are kept.")
     for reduction in ("none", "sum", "mean") * ("reduction" in has):
-        yield _other_value(operator, "reduction", reduction, "wrong-reduction", f"The reduction is {reduction!r}.")
+        yield _other_value(
+            operator, "reduction", reduction, "wrong-reduction", f"The reduction is {reduction!r}."
+        )
     if "approximate" in has:
         for form in operator.choices.get("approximate", ()):
-            yield _other_value(operator, "approximate", form, "other-approximation", f"approximate is {form!r}.")
+            yield _other_value(
+                operator, "approximate", form, "other-approximation", f"approximate is {form!r}."
+            )
     if "causal" in has:
         yield _other_value(operator, "causal", False, "causal-ignored", "The causal mask is not applied.")
         yield _other_value(operator, "causal", True, "always-causal", "A causal mask is applied.")
     if "label_smoothing" in has:
-        yield _other_value(operator, "label_smoothing", 0, "smoothing-ignored", "The labels are not smoothed.")
+        yield _other_value(
+            operator, "label_smoothing", 0, "smoothing-ignored", "The labels are not smoothed."
+        )
     for name, idle in (("weight", 1.0), ("bias", 0.0), ("mask", None), ("where", None)):
         if name in operator.tensors:
             yield _wrong(
@@ -89,7 +97,9 @@ def _of_attention() -> Iterator[Variant]:
     }
     for text, scale in scales.items():
         remedy = "Multiply the scores once by scale, which defaults to 1 / sqrt(width of the keys)."
-        yield _wrong("wrong-score-scale", f"The scale {text}.", remedy, changes=lambda a, s=scale: {"scale": s(a)})
+        yield _wrong(
+            "wrong-score-scale", f"The scale {text}.", remedy, changes=lambda a, s=scale: {"scale": s(a)}
+        )
     for shares in ({}, {"_dropped": -1e30}):
         yield _wrong(
             "causal-hides-own-key",
@@ -134,7 +144,12 @@ def _of_steps(operator: Operator, steps: set[str]) -> Iterator[Variant]:
     if "_dropped" in steps:
         yield from _of_attention()
     if {"_moments", "_affine"} <= steps:
-        yield _wrong("mean-not-subtracted", "The mean is never subtracted.", "Centre x first.", changes={"_moments": _uncentred})
+        yield _wrong(
+            "mean-not-subtracted",
+            "The mean is never subtracted.",
+            "Centre x first.",
+            changes={"_moments": _uncentred},
+        )
         yield _wrong(
             "variance-not-centred",
             "The divisor comes from E[x²] instead of the variance.",
@@ -146,8 +161,8 @@ def _of_steps(operator: Operator, steps: set[str]) -> Iterator[Variant]:
             ("unbiased-variance", "The sum of squares is divided by n - 1."): lambda x, axis: (
                 square(x).sum(axis, keepdims=True) / (x.count(axis) - 1)
             ),
-            ("sum-for-mean", "The sum of squares is not divided by n."): lambda x, axis: (
-                square(x).sum(axis, keepdims=True)
+            ("sum-for-mean", "The sum of squares is not divided by n."): lambda x, axis: square(x).sum(
+                axis, keepdims=True
             ),
             ("mean-subtracted", "The divisor comes from the variance instead of E[x²]."): lambda x, axis: (
                 square(x - x.mean(axis, keepdims=True)).mean(axis, keepdims=True)
@@ -202,7 +217,9 @@ def _of_gradients() -> Iterator[Variant]:
         ("gradient-term-sign", "has the wrong sign"): lambda total: -total,
         ("gradient-term-scale", "is not divided by n"): lambda total: total * _count(total),
         ("gradient-term-scale", "is divided by n once too often"): lambda total: total / _count(total),
-        ("gradient-term-ddof", "is divided by n - 1"): lambda total: total * _count(total) / (_count(total) - 1),
+        ("gradient-term-ddof", "is divided by n - 1"): lambda total: (
+            total * _count(total) / (_count(total) - 1)
+        ),
         ("gradient-term-scale", "is twice too large"): lambda total: total * 2,
         ("gradient-term-scale", "is halved"): lambda total: total / 2,
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from conformance.reports import wording
 from conformance.reports.model import PASSING, Finding, Results
@@ -19,7 +19,6 @@ class Check:
     witnesses: dict[str, bytes]  # by `Witness.path`
     untested: list[str]
     strict: bool = False
-    replay: Callable[[Finding], str] | None = field(default=None, compare=False)
 
     @property
     def findings(self) -> list[Finding]:
@@ -59,15 +58,20 @@ class Check:
         lines = [self._headline()]
         for each in others[:_MOST_OTHERS]:
             what = f"{each.grade} {each.dtype}{' gradient' * each.gradient}"
-            lines.append(textwrap.shorten(f"{what}: {each.cause}: {each.explanation}", COLUMNS - 7, placeholder="..."))
+            lines.append(
+                textwrap.shorten(f"{what}: {each.cause}: {each.explanation}", COLUMNS - 7, placeholder="...")
+            )
             lines[-1] = f"  {'also ' * bool(main)}{lines[-1]}"
         if len(others) > _MOST_OTHERS:
             lines.append(f"  and {wording.counted(len(others) - _MOST_OTHERS, 'more finding')}")
         if not main:
-            notes = (textwrap.wrap(each, COLUMNS, initial_indent="  untested: ", subsequent_indent=" " * 12) for each in self.untested)
+            notes = (
+                textwrap.wrap(each, COLUMNS, initial_indent="  untested: ", subsequent_indent=" " * 12)
+                for each in self.untested
+            )
             return "\n".join(map(printable, [*lines, *(line for note in notes for line in note)]))
-        command = (replay or self.replay or (lambda finding: ""))(main)
-        return "\n".join([*map(printable, lines), describe_finding(main, command)])
+        shown = replace(main, replay=replay(main)) if replay else main
+        return "\n".join([*map(printable, lines), describe_finding(shown)])
 
     def __repr__(self) -> str:
         return self.describe()

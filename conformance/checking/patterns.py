@@ -139,7 +139,10 @@ def sparse_candidates(base: Sample, length: int) -> Iterator[list[Sample]]:
         others = dict.fromkeys(names, _few(places, 0, False))
         kinds = (_few(places, VANISHING, False), _few(places, 0, False), _few(places, 0, True))
         has_logits = any(name.startswith("logits") for name in base.call.operator.recipes)
-        yield [changed(base, length, others | {names[0]: kind}) for kind in (kinds if has_logits else kinds[::-1])]
+        yield [
+            changed(base, length, others | {names[0]: kind})
+            for kind in (kinds if has_logits else kinds[::-1])
+        ]
     # A constant but for one pair, where E[x²] - E[x]² has nothing left. Its partial sums are exact.
     stored = FORMATS.get(base.call.dtype, FLOAT32)
     level = min(2**FLOAT32.precision // length, 2**stored.precision) * 3 // 4 | 1

@@ -63,9 +63,15 @@ def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
             return
         if any(map(_differs, values_of(one), _unshuffled(values_of(two), length, order))):
             first, second = true_values(one), true_values(two)
-            if not first or not second or not all(map(np.array_equal, first, _unshuffled(second, length, order))):
+            if (
+                not first
+                or not second
+                or not all(map(np.array_equal, first, _unshuffled(second, length, order)))
+            ):
                 return  # the order is part of the operator
-            yield from [each for each in (one, two) if not each.answer.fit.passed and not grader.wide_excuse(each)][:1]
+            yield from [
+                each for each in (one, two) if not each.answer.fit.passed and not grader.wide_excuse(each)
+            ][:1]
 
 
 def narrow_accumulator(grader: Grader, bases: Sequence[tuple[Trial, int]]) -> Found | None:
@@ -77,7 +83,9 @@ def narrow_accumulator(grader: Grader, bases: Sequence[tuple[Trial, int]]) -> Fo
         if length < _LEAST_LENGTH or not is_one_axis or not is_known or not data_names(base.sample, length):
             continue
         if len(shown := list(_order_matters(grader, base, length))) >= _LEAST_DIFFERING:
-            evidence = f"Shuffling {length:,} terms changes the result, although float32 holds each partial sum."
+            evidence = (
+                f"Shuffling {length:,} terms changes the result, although float32 holds each partial sum."
+            )
             return Found(causes.NARROW_ACCUMULATOR, evidence, shown[0])
     return None
 
@@ -113,4 +121,6 @@ def truncation(grader: Grader, base: Trial) -> Found | None:
     if not is_low.any() or trial is None or trial.answer.fit.passed:
         return None
     count = int(sums[is_low, 1].sum())
-    return Found(causes.TRUNCATING_STORE, f"{count:,} results lie half a place too near zero on average.", trial)
+    return Found(
+        causes.TRUNCATING_STORE, f"{count:,} results lie half a place too near zero on average.", trial
+    )

@@ -15,7 +15,11 @@ from conformance.trials import Trial
 
 def cause_of(trial: Trial) -> Cause:
     outcome = trial.outcome
-    return faults.NO_ARRAY if getattr(outcome, "lapse", None) else causes.failure(outcome.status, outcome.message)
+    return (
+        faults.NO_ARRAY
+        if getattr(outcome, "lapse", None)
+        else causes.failure(outcome.status, outcome.message)
+    )
 
 
 def assess(trial: Trial) -> Assessment:
@@ -39,7 +43,9 @@ def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
         return set(map(trait, failed)).isdisjoint(map(trait, working))
 
     if not working:
-        return "Every call failed. If it takes other arrays or sizes, state library=, device=, ndim= or shape=."
+        return (
+            "Every call failed. If it takes other arrays or sizes, state library=, device=, ndim= or shape=."
+        )
     ranks = sorted({len(_shape(each)) for each in working})
     if separates(lambda trial: len(_shape(trial))):
         return f"If it takes only some ranks, state ndim={ranks[0] if len(ranks) == 1 else tuple(ranks)}."
@@ -52,6 +58,8 @@ def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
 
 
 def explain(failed: Sequence[Trial], working: Sequence[Trial]) -> Found:
-    lead = min(failed, key=lambda trial: (is_strided(trial), -trial.sample.ordinariness, trial.sample.call.size))
+    lead = min(
+        failed, key=lambda trial: (is_strided(trial), -trial.sample.ordinariness, trial.sample.call.size)
+    )
     cause = cause_of(lead)
     return Found(cause._replace(remedy=cause.remedy or _limit(failed, working)), "", lead)

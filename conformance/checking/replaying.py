@@ -3,46 +3,48 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from conformance.adapters.binding import literal
-from conformance.calls import dtype_named
-from conformance.catalogue import OPERATORS
 from conformance.checking import faults, spelling
-from conformance.checking.loading import reference_to
-from conformance.declarations import Operator
+from conformance.checking.loading import nearby, reference_to
 from conformance.reports.model import Finding
 from conformance.trials import Trial
 
-_NOT_REPEATED = ("replay", "out")
+_NAMELESS = "# No script can load this function by a name. The same call of check finds this again.\n"
+_SCRIPT = """\
+# Run this in the folder that the check ran in.
+import sys
+from conformance.cli import main
+
+sys.exit(main({!r}))
+"""
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     function: Callable[..., Any]
-    operator: Operator
+    operator: str
     options: Mapping[str, Any]  # those that differ from their defaults
 
-    def command(self, witness: Path) -> str:
-        """A command if the function has a name to be loaded by, and else the argument for another call."""
-        options = {name: value for name, value in self.options.items() if name not in _NOT_REPEATED}
-        function = reference_to(self.function)
-        if callable(backward := options.get("backward")):
-            options["backward"] = reference_to(backward)
-        if not function or options.get("backward", "") is None:
-            return f"check(..., replay=[{str(witness)!r}])"
-        words = [function, "--as", self.operator.name, *spelling.words(options), "--replay", str(witness)]
-        return shlex.join(["conformance", "check", *words])
+    def words(self, witness: str) -> list[str] | None:
+        """None unless each function has a name that it can be loaded by."""
+        options = {name: value for name, value in self.options.items() if name not in ("replay", "out")}
+        if callable(options.get("backward")):
+            options["backward"] = reference_to(options["backward"])
+        if not (function := reference_to(self.function)) or None in options.values():
+            return None
+        out = self.options.get("out")
+        replay = [] if out is None else ["--replay", nearby(str(Path(out, witness)))]
+        return ["check", function, "--as", self.operator, *spelling.words(options), *replay]
 
-
-def presented(finding: Finding, trial: Trial, invocation: Invocation) -> Finding:
-    witness = replace(finding.witness, trace=getattr(trial.outcome, "trace", ""))
-    if finding.cause in faults.LAPSES or trial.outcome.status != "returned":  # no value is at issue
-        witness = replace(witness, where="", got="", true="", error="")
-    command = invocation.command(Path(witness.path))
-    script = f"# In the folder that the check ran in, with the report's path before the witness's:\n# {command}\n"
-    return replace(finding, witness=witness, reproducer=script)
+    def presented(self, finding: Finding, trial: Trial) -> Finding:
+        witness = replace(finding.witness, trace=getattr(trial.outcome, "trace", ""))
+        if trial.outcome.status != "returned" or finding.cause in faults.LAPSES:  # no value is at issue
+            witness = replace(witness, where="", got=trial.outcome.message, true="", error="")
+        if words := self.words(witness.path):
+            command, script = shlex.join(["conformance", *words]), _SCRIPT.format(words)
+        else:
+            command, script = f"check(..., seed={self.options.get('seed', 0)})", _NAMELESS
+        return replace(finding, witness=witness, reproducer=script, replay=command)

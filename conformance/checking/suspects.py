@@ -30,7 +30,9 @@ class Suspect(NamedTuple):
 
     def applies(self, trial: Trial) -> bool:
         call = trial.sample.call
-        return all((call.gradient or not each.only_gradient) and each.when(call.arguments) for each in self.variants)
+        return all(
+            (call.gradient or not each.only_gradient) and each.when(call.arguments) for each in self.variants
+        )
 
 
 def spread(trials: Sequence[Trial], count: int = _MOST_TRIED) -> list[Trial]:
@@ -41,8 +43,14 @@ def _suspects(trial: Trial, *, vague: bool) -> Iterator[Suspect]:
     call = trial.sample.call
     own = [each for each in applicable(call) if not each.singular and each.cause.grade != "lossy"]
     # A kernel is passed what it names, so another default means a value that is built in.
-    early, late = ([each for each in own if each.cause.name.startswith("default-") == flag] for flag in (False, True))
-    every = [*mistakes_of(call.operator), *early, *late] if vague else [*early, *mistakes_of(call.operator), *late]
+    early, late = (
+        [each for each in own if each.cause.name.startswith("default-") == flag] for flag in (False, True)
+    )
+    every = (
+        [*mistakes_of(call.operator), *early, *late]
+        if vague
+        else [*early, *mistakes_of(call.operator), *late]
+    )
     suspects = (Suspect(each.cause, (each,)) for each in every if each.vague == vague)
     yield from (each for each in suspects if each.applies(trial))
     if not vague and storage_format(trial.answer):
@@ -71,7 +79,9 @@ class Lineup:
         answer = trial.answer
         if tight:
             return replace(answer.tight, truncates=suspect.truncates)
-        if suspect.truncates or any(each.vague for each in suspect.variants):  # two wide budgets hold anything
+        if suspect.truncates or any(
+            each.vague for each in suspect.variants
+        ):  # two wide budgets hold anything
             return replace(loosest(answer.tight, not trial.order_proof), truncates=suspect.truncates)
         return self.grader.allowance(answer, trial.order_proof)
 
@@ -147,7 +157,7 @@ def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
 
         if own and narrow.precision < own.precision and all(map(holds, spread(failing, 2 * _MOST_TRIED))):
             cause = causes.NARROW_ACCUMULATOR if sums else causes.NARROW_ARITHMETIC
-            return Found(cause, f"The budget of {dtype} {'sums' if sums else 'steps'} holds every failure.", failing[0])
+            return Found(
+                cause, f"The budget of {dtype} {'sums' if sums else 'steps'} holds every failure.", failing[0]
+            )
     return None
-
-

@@ -15,7 +15,9 @@ from conformance.trials import Trial
 def _gradients(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> Iterator[str]:
     if not kernel.limits.operator.differentiable:
         return
-    reasons = [reason for row in rows if row.gradient for reason in row.skipped if reason.startswith(NO_GRADIENT)]
+    reasons = [
+        reason for row in rows if row.gradient for reason in row.skipped if reason.startswith(NO_GRADIENT)
+    ]
     backward = [each for each in ran if each.sample.call.gradient]
     if reasons:
         yield f"{'some ' * bool(backward)}gradients, since {reasons[0].removeprefix(NO_GRADIENT)}; pass backward="
@@ -34,7 +36,10 @@ def _shapes(limits: Limits, ran: Sequence[Trial]) -> Iterator[str]:
             longest = max(n for shape in shapes for n in shape)
             yield f"{name} of a rank other than {', '.join(map(str, ranks))}, or longer than {longest:,}"
         elif ranks[0]:
-            spans = (f"{min(n)}" if min(n) == max(n) else f"{min(n)} to {max(n)}" for n in zip(*shapes, strict=True))
+            spans = (
+                f"{min(n)}" if min(n) == max(n) else f"{min(n)} to {max(n)}"
+                for n in zip(*shapes, strict=True)
+            )
             yield f"{name} of a shape outside ({', '.join(spans)})"
 
 
@@ -58,7 +63,11 @@ def untested(kernel: Kernel, rows: Sequence[Coverage], trials: Sequence[Trial]) 
         notes.append("broadcasting, where it raises")
     elif not limits.broadcasts:
         notes.append("broadcasting")
-    held = {name: limits.fixed.get(name, each.default) for name, each in operator.parameters.items() if name not in limits.named}
+    held = {
+        name: limits.fixed.get(name, each.default)
+        for name, each in operator.parameters.items()
+        if name not in limits.named
+    }
     if held:
         notes.append(f"anything but {', '.join(f'{name}={value!r}' for name, value in held.items())}")
     unusual = {"axis": "several axes at once", "eps": "eps=0", "ddof": "ddof other than 0 and 1"}

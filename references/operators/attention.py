@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from operator import add
 
@@ -48,8 +49,8 @@ def is_boolean(mask: Ball) -> bool:
     return bool(exact_dtype(mask) == np.dtype(np.bool_))
 
 
-def _masked(scores: Ball, mask: Ball | None, diagonal: int | None, keeps: bool) -> Ball:
-    dropped = -INF
+def _masked(scores: Ball, mask: Ball | None, diagonal: int | None, keeps: bool, fill: float) -> Ball:
+    dropped = constant(fill)
     if mask is not None and is_boolean(mask):
         scores = where(mask, scores, dropped) if keeps else where(mask, dropped, scores)
     elif mask is not None:
@@ -87,6 +88,7 @@ def attention(
     _store: Store = kept_wide,
     _in_softmax: Store = kept_wide,
     _diagonal: int = 0,
+    _dropped: float = -math.inf,
     _mask_keeps: bool = True,
     _masks_slopes: bool = False,
 ) -> Ball:
@@ -94,7 +96,7 @@ def attention(
     factor = 1 / sqrt(as_ball(query.shape[-1] or 1)) if scale is None else as_ball(scale)
     factor = loosen(factor, factor * _SCALE_ROUNDINGS)
     scores = matmul(query, _transposed(key)) * factor
-    scores = _in_softmax(_masked(scores, mask, _diagonal if causal else None, _mask_keeps))
+    scores = _in_softmax(_masked(scores, mask, _diagonal if causal else None, _mask_keeps, _dropped))
     weights = _in_softmax(_shares(scores, peak_of(scores, -1), -1, subtracted))
     saved = _store(weights)
     is_unsettled = _is_unsettled([query, key, value], causal or mask is not None)

@@ -1,0 +1,25 @@
+"""`conformance check`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from conformance.checking.api import check
+from conformance.checking.loading import load
+from conformance.checking.spelling import options_in
+
+
+def _backward(text: str | None, function: str) -> Any:
+    if text is None or text in ("none", "autograd"):
+        return text and text == "autograd"
+    return load(text if ":" in text else f"{function.rpartition(':')[0]}:{text}")
+
+
+def main(arguments: Namespace) -> int:
+    options = options_in(arguments)
+    function = load(arguments.function)  # first, since its file may define the operator
+    backward = _backward(arguments.backward, arguments.function)
+    found = check(function, arguments.operator, backward=backward, **options)
+    print(found)
+    return int(not found.passed)
