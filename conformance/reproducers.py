@@ -79,7 +79,7 @@ def _inputs(assessment: Assessment) -> list[str]:
     for name, value in sample.values.items():
         lines.append(
             f"{name} = [{', '.join(map(_array, value))}]"
-            if isinstance(value, list)
+            if isinstance(value, list | tuple)
             else f"{name} = {_array(value)}"
         )
         if (layout := sample.layouts.get(name, Layout())) != Layout():

@@ -67,7 +67,7 @@ def cause_facts(finding: Finding) -> list[tuple[str, str]]:
     """Labelled lines that say why, and what to do."""
     composed = "The library lacks this operator. The suite composed it, so this is not the library's fault."
     return _filled(
-        ("cause", finding.explanation),
+        ("cause", f"{finding.cause}: {finding.explanation}" if finding.replay else finding.explanation),
         ("evidence", finding.evidence),
         ("remedy", finding.remedy),
         ("composed", composed if finding.composed else ""),

@@ -94,7 +94,7 @@ def _even_rows(arguments: Arguments) -> Arguments:
     return {"x": even}
 
 
-def _below_zero(arguments: Arguments) -> Arguments:
+def below_zero(arguments: Arguments) -> Arguments:
     x = arguments["x"].astype(np.float64)
     peak = x.max(arguments.get("axis", -1), keepdims=True, initial=-math.inf)
     return {"x": (x - peak).astype(arguments["x"].dtype)}
@@ -130,7 +130,7 @@ LOGIT_VARIANTS = (
         ),
         {"_shift": softmax.unshifted},
         shows_as_nan=True,
-        control=_below_zero,
+        control=below_zero,
         vague=True,
     ),
 )

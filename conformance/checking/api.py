@@ -7,22 +7,23 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from conformance import witnesses
+from conformance.calls import Call
 from conformance.catalogue import operator_named
 from conformance.checking import bindings
-from conformance.checking.battery import Battery
-from conformance.checking.examining import Examination
+from conformance.checking.battery import Batch, Battery
+from conformance.checking.blaming import findings_of
 from conformance.checking.hosts import TIMEOUT, Host
-from conformance.checking.kernels import NO_GRADIENT, Kernel
+from conformance.checking.kernels import NO_GRADIENT, Kernel, Subjects
 from conformance.checking.libraries import LIBRARIES, Library
 from conformance.checking.limits import Limits
 from conformance.checking.outcome import Check
 from conformance.checking.replaying import Invocation
+from conformance.checking.sittings import Sitting
 from conformance.checking.untested import untested
 from conformance.declarations import FLOATS, Operator
 from conformance.errors import UsageError, unknown_name
@@ -105,12 +106,12 @@ def check(
         witnesses.load(Path(path), operator)
         for path in ([replay] if isinstance(replay, str | os.PathLike) else replay)
     ]
-    invocation = Invocation(function, operator.name, options)
+    invocation = Invocation(function, operator, options)
 
     rows, found, trials = [], [], list[Trial]()
     # A library that compiles keeps what it has compiled only in this process.
     with Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host:
-        subject, filled = kernel.subject(host, declared), partial(kernel.subject, host, declared)
+        subjects = Subjects(kernel, host, declared)
         for name in limits.dtypes:
             for gradient in (False, True)[: 1 + bool(has_gradient and name in FLOATS)]:
                 battery = Battery(
@@ -120,20 +121,16 @@ def check(
                     raise UsageError(
                         f"These limits leave no {'gradient ' * gradient}case of {operator.name}. See that they agree with one another."
                     )
-                first = [
-                    (each.sample, each.order_proof)
-                    for each in stored
-                    if (each.sample.call.dtype.name, each.sample.call.gradient) == (name, gradient)
-                ]
-                examination = Examination(
-                    subject, filled, first, batches, may_round=intermediates is None, repeats=_REPEATS[device]
+                first = [_replayed(each) for each in stored if _kind(each.sample.call) == (name, gradient)]
+                sitting = Sitting(
+                    subjects, first + batches, may_round=intermediates is None, repeats=_REPEATS[device]
                 )
-                row, shown = examination.findings(
-                    Coverage(operator.name, kernel.name, name, gradient, 0, 0, {}, {}, 0)
+                row, shown = findings_of(
+                    sitting, Coverage(operator.name, kernel.name, name, gradient, 0, 0, {}, {}, 0)
                 )
                 rows.append(row)
                 found += [(invocation.presented(each, trial), file) for each, file, trial in shown]
-                trials += examination.trials
+                trials += sitting.trials
         notes = untested(kernel, rows, trials)
     forget_graphs()
 
@@ -155,10 +152,18 @@ def check(
         conventions=[],
         findings=findings,
     )
-    result = Check(results, {each.witness.path: file for each, file in found}, notes, strict)
+    result = Check(findings, results, {each.witness.path: file for each, file in found}, notes, strict)
     if out is not None:
         write_report(results, result.witnesses, Path(out))
     return result
+
+
+def _kind(call: Call) -> tuple[str, bool]:
+    return call.dtype.name, call.gradient
+
+
+def _replayed(stored: witnesses.Stored) -> Batch:
+    return Batch(0, order_proof=[stored.sample]) if stored.order_proof else Batch(0, hard=[stored.sample])
 
 
 def _unusual(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,7 +50,6 @@ class Plan(NamedTuple):
 class Batch:
     """Samples of one signature."""
 
-    signature: Signature
     length: int  # of the axis that it is about
     plain: list[Sample] = field(default_factory=list)  # of ordinary values
     hard: list[Sample] = field(default_factory=list)
@@ -158,7 +157,7 @@ class Battery:
         count = max(min(count, _ELEMENTS // size // (2 if plan.stretch >= _TALL else 1)), _LEAST_SAMPLES)
         if every_recipe and size < 2**16:
             count = max(count, (self._count + 1) // 2)
-        batch = Batch(signature, length, [self._sample(signature, self._plain) for _ in range(2)])
+        batch = Batch(length, [self._sample(signature, self._plain) for _ in range(2)])
         batch.hard = [self._sample(signature, next(self._recipes)) for _ in range(count)]
         base = batch.plain[0]
         if plan.layouts:

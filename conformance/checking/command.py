@@ -20,6 +20,7 @@ def main(arguments: Namespace) -> int:
     options = options_in(arguments)
     function = load(arguments.function)  # first, since its file may define the operator
     backward = _backward(arguments.backward, arguments.function)
-    found = check(function, arguments.operator, backward=backward, **options)
+    operator = load(arguments.operator) if ":" in arguments.operator else arguments.operator
+    found = check(function, operator, backward=backward, **options)
     print(found)
     return int(not found.passed)

@@ -13,7 +13,7 @@ from conformance.catalogue.softmax import VANISHING
 from conformance.causes import Cause
 from conformance.checking import faults
 from conformance.checking.grading import Grader
-from conformance.checking.patterns import axis_of, changed, data_names
+from conformance.checking.patterns import axis_of, changed, data_names, has_logits
 from conformance.descriptions import output_names
 from conformance.errors import UsageError
 from conformance.graphs import graph_of
@@ -70,25 +70,6 @@ def strides(grader: Grader, trial: Trial) -> Found | None:
     )
 
 
-def unwritten_zeros(grader: Grader, trial: Trial) -> Found | None:
-    """An output that starts as zeros shows what was left out as a slab of zeros at the end of an axis."""
-    for name, marks, got in zip(
-        output_names(trial.answer), outside(grader, trial), values_of(trial), strict=True
-    ):
-        if marks is None or got is None or got[marks].any():
-            continue
-        for axis in range(got.ndim):
-            start = int(np.nonzero(marks)[axis].min())
-            before, rest = np.split(got, [start], axis)
-            is_whole = np.split(marks, [start], axis)[1].mean() > 0.9
-            if before.any() and not rest.any() and is_whole and np.isfinite(trial.sample.call.flat[0]).all():
-                evidence = (
-                    f"{name} is right up to index {start - 1} along axis {axis}, and all zeros after it."
-                )
-                return Found(faults.UNWRITTEN, evidence, trial)
-    return None
-
-
 def _lengths(trial: Trial) -> dict[int, str]:
     """Each length of an axis, the longest first, and one axis that has it."""
     found: dict[int, str] = {}
@@ -127,11 +108,11 @@ def _lengthened(trial: Trial, length: int, new: int) -> Sample | None:
 def partial_block(grader: Grader, trial: Trial) -> Found | None:
     for length, axis in _lengths(trial).items():
         for whole in [block for block in _BLOCKS if block > length][:3]:
-            filled, ragged = (_lengthened(trial, length, new) for new in (whole, whole + length))
-            if filled and ragged and grader.passes(filled, trial) and grader.fails(ragged, trial):
-                evidence = (
-                    f"It passes where {axis} has length {whole}, and fails at {length} and {whole + length}."
-                )
+            # More than one length must pass, since rounding errors come and go by luck.
+            wholes = [each for n in (1, 2, 4) if (each := _lengthened(trial, length, n * whole))]
+            ragged = _lengthened(trial, length, whole + length)
+            if ragged and all(grader.passes(each, trial) for each in wholes) and grader.fails(ragged, trial):
+                evidence = f"It passes where {axis} has length {whole}, and fails at {whole + length}."
                 unread = unread_elements(grader, trial)
                 if unread and unread.cause is faults.DROPPED_TAIL:
                     return unread._replace(evidence=f"{unread.evidence} {evidence}")
@@ -229,7 +210,7 @@ def masked_block(grader: Grader, trial: Trial) -> Found | None:
 
 def small_input(grader: Grader, trial: Trial) -> Found | None:
     call = trial.sample.call
-    if "eps" not in call.operator.parameters or call.dtype not in FORMATS:
+    if call.operator.elementwise or has_logits(call.operator) or call.dtype not in FORMATS:
         return None
     size = max(float(np.abs(call.inputs[0].astype(np.float64)).max()), 2.0**-60)
     factor = 2.0 ** (min(FORMATS[call.dtype].max_exponent // 2, 28) - np.frexp(size)[1])
@@ -290,23 +271,3 @@ def constant_factor(grader: Grader, trial: Trial) -> Found | None:
     shapes = ", ".join(str(each.shape) for each in trial.sample.call.inputs[:2])
     facts = " and ".join(f"{name} is {ratio:.6g} times the true one" for name, ratio in ratios.items())
     return Found(faults.SCALED, f"For {shapes}: {facts}.", trial)
-
-
-def varying(grader: Grader, trial: Trial) -> Found | None:
-    grader.subject.repeat([trial])
-    for other in trial.repeats:
-        if other.outcome.status != "returned" or other.answer.fit.mismatch:
-            return Found(faults.CHANGES, "Another call gives another kind of result.", trial)
-        for marks, one, two, true in zip(
-            outside(grader, trial), values_of(trial), values_of(other), true_values(trial) or (), strict=False
-        ):
-            # Where the calls differ by less than they are off, the fault lies elsewhere.
-            if marks is not None and one is not None and two is not None:
-                is_alike = (
-                    (np.abs(one - two) < np.abs(one - true) / 16)
-                    | (one == two)
-                    | (np.isnan(one) & np.isnan(two))
-                )
-                if not is_alike[marks].all():
-                    return Found(faults.CHANGES, "A second call on the same input differs.", trial)
-    return None

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import numpy as np
 
 from conformance import reruns
-from conformance.checking import experiments, precision, suspects
+from conformance.checking import experiments, memory, precision, suspects
 from conformance.checking.experiments import Found
 from conformance.checking.grading import Grader
 from conformance.diagnosis import default_cause
+from conformance.evidence import SMALL
 from conformance.references.rounding import OUTSIDE
 from conformance.trials import Trial
 
@@ -18,7 +19,7 @@ _BLOCKED = 33  # a length that may hold a block and a tail
 _MODEST = 0.1  # the relative error up to which a narrow format is a likely cause
 
 
-def plainest_first(trials: Sequence[Trial]) -> list[Trial]:
+def plainest_first(trials: Sequence[Trial], plain: Container[Trial] = ()) -> list[Trial]:
     def oddity(trial: Trial) -> tuple[object, ...]:
         sample = trial.sample
         first = sample.call.inputs[0] if sample.call.inputs else np.zeros(())
@@ -29,8 +30,8 @@ def plainest_first(trials: Sequence[Trial]) -> list[Trial]:
             sample.ordinariness < 0.8,
             min(first.shape, default=0) < 2,
             not trial.answer.fit.conclusive,
-            sample.call.size.bit_length() // 4,
-            -sample.ordinariness,
+            sample.call.size > 4 * SMALL,
+            trial not in plain,
             sample.call.size,
         )
 
@@ -51,9 +52,7 @@ def _leads(failing: Sequence[Trial]) -> list[Trial]:
     return [first, *others[:1]]
 
 
-def _candidates(
-    grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial], bases: Sequence[tuple[Trial, int]]
-) -> Iterator[Found | None]:
+def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial]) -> Iterator[Found | None]:
     leads = _leads(failing)
 
     def on_leads(experiment: Callable[[Grader, Trial], Found | None], *, every: bool = False) -> Found | None:
@@ -67,24 +66,26 @@ def _candidates(
         kind = mismatched[0].answer.fit.mismatch
         found = found or Found(default_cause(mismatched[0].answer.fit), "", mismatched[0])
         yield found._replace(covers=lambda trial: trial.answer.fit.mismatch == kind)
-    yield on_leads(experiments.varying)
     yield on_leads(experiments.strides, every=True)
-    yield on_leads(experiments.unwritten_zeros)
+    yield memory.unwritten_slab(grader, failing)
+    yield on_leads(memory.earlier_calls)
+    yield suspects.controlled_suspect(grader, leads, failing)
     yield experiments.partial_block(grader, leads[0])
     yield suspects.best_suspect(grader, leads, failing, passing, vague=False)
     yield on_leads(experiments.masked_block, every=True)
     yield experiments.unread_elements(grader, leads[0])
-    yield on_leads(experiments.rounded_inputs, every=True)
+    if grader.plain.issuperset(leads):  # rounding would turn hard values into easy ones
+        yield on_leads(experiments.rounded_inputs, every=True)
     yield suspects.best_suspect(grader, leads[:1], failing, passing, vague=True)
     yield on_leads(experiments.small_input, every=True)
     yield on_leads(experiments.constant_factor, every=True)
     is_modest = all(each.answer.relative_error(each.answer.fit, OUTSIDE) < _MODEST for each in leads)
     if narrow_sums := suspects.narrow_format(failing, sums=True):
-        yield precision.narrow_accumulator(grader, bases)
+        yield precision.narrow_accumulator(grader)
     yield suspects.narrow_format(failing, sums=False)
     yield narrow_sums if is_modest else None
     yield experiments.several_blocks(grader, leads[0])
-    if isolated := reruns.isolate(grader.subject, leads[0]):
+    if isolated := reruns.isolate(grader.subjects.usual, leads[0]):
         yield Found(*isolated, leads[0])
     yield Found(default_cause(leads[0].answer.fit), _right_parts(grader, leads[0]), leads[0])
 
@@ -95,9 +96,6 @@ def _right_parts(grader: Grader, trial: Trial) -> str:
     return f"The other gradients are right: {', '.join(right)}." if right else ""
 
 
-def explain(
-    grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial], bases: Sequence[tuple[Trial, int]]
-) -> Found:
-    """`bases` are trials on ordinary values, each with the length of the axis that it is about."""
+def explain(grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial]) -> Found:
     with np.errstate(all="ignore"):
-        return next(filter(None, _candidates(grader, plainest_first(failing), passing, bases)))
+        return next(filter(None, _candidates(grader, plainest_first(failing, grader.plain), passing)))

@@ -40,7 +40,7 @@ def within(limits: Limits, sample: Sample) -> Sample:
         arrays[name] = _usual(array) if limits.has_usual_values(name) else array
         if array.dtype == sample.call.dtype:  # not labels or masks
             arrays[name] = confined(arrays[name], limits.values.get(name, EVERYTHING))
-    if "ignore_index" in limits.operator.parameters and "ignore_index" not in (*limits.fixed, *limits.named):
+    if limits.operator.name == "cross_entropy" and "ignore_index" not in (*limits.fixed, *limits.named):
         arrays["target"] = np.maximum(arrays["target"], arrays["target"].dtype.type(0))
     is_same = all(arrays[name] is array for name, array in sample.call.arrays.items())
     return sample if is_same else sample.with_arrays(arrays)

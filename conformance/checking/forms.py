@@ -100,6 +100,10 @@ def _resized(limits: Limits, shapes: Mapping[str, Shape], resize: Resize | None)
     for name, place, entry in stated:
         if not isinstance(entry, str | None) and labels[name][place] is not None:
             axes[labels[name][place]].allowed.append(entry)
+    for word in {
+        word for words in limits.operator.dims.values() for word in words.split() if word.isdigit()
+    } & axes.keys():
+        axes[word].allowed.append([int(str(word))])
     wanted = resize(list(axes.values())) if resize else [each.length for each in axes.values()]
     lengths: dict[Hashable, Any] = {None: 1}
     for (label, axis), n in zip(axes.items(), wanted, strict=True):
@@ -163,7 +167,7 @@ def _is_valid(operator: Operator, signature: Signature, dtype: str) -> bool:
         return False
     if not params.get("ddof") or "axis" not in operator.parameters:
         return True
-    return reduced_count(arrays["x"].shape, params.get("axis")) > params["ddof"]
+    return reduced_count(next(iter(arrays.values())).shape, params.get("axis")) > params["ddof"]
 
 
 def signature_within(

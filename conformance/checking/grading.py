@@ -8,12 +8,13 @@ from dataclasses import replace
 from conformance import causes
 from conformance.blemishes import blemish
 from conformance.cases import Sample
+from conformance.checking.kernels import Subjects
 from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, loosest, storage_format
 from conformance.fits import Answer
 from conformance.inquiry import Assessment
 from conformance.references.arithmetic import Arithmetic
 from conformance.reports.model import PASSING
-from conformance.trials import Subject, Trial
+from conformance.trials import Trial
 
 _EXCUSED = "The result is within the budget that allows for this, and outside the one that does not."
 
@@ -23,15 +24,17 @@ def is_failure(assessment: Assessment) -> bool:
 
 
 class Grader:
-    """`plain` are trials on ordinary values. `may_round` is False where the intermediates are declared."""
+    """`plain` are the trials on ordinary values, and `bases` one of each signature, with the length of the axis
+    that it is about. `may_round` is False where the intermediates are declared."""
 
-    def __init__(self, subject: Subject, plain: Sequence[Trial], may_round: bool) -> None:
-        self.subject = subject
+    def __init__(
+        self, subjects: Subjects, plain: Sequence[Trial], bases: Sequence[tuple[Trial, int]], may_round: bool
+    ) -> None:
+        self.subjects, self.plain, self.bases = subjects, set(plain), bases
         self._excuses: dict[Trial, Explanation | None] = {}
         # Rounding each step to 16 bits would show on ordinary values. If it does not, it excuses nothing.
         self.rounds_steps = may_round and any(
-            trial.outcome.status == "returned"
-            and storage_format(trial.answer)
+            storage_format(trial.answer)
             and not (trial.answer.fit.passed or trial.answer.fit.mismatch or self.wide_excuse(trial))
             for trial in plain
         )
@@ -65,7 +68,7 @@ class Grader:
         return Assessment(cause.grade, trial, cause is not causes.UNDECIDED, cause)
 
     def rerun(self, sample: Sample, like: Trial) -> Trial | None:
-        trial = self.subject.trial(sample)
+        trial = self.subjects.usual.trial(sample)
         trial.order_proof = like.order_proof
         return trial if trial.outcome.status == "returned" else None
 

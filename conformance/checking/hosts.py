@@ -122,6 +122,9 @@ class Host:
                     self._gave_up = f"it had {outcome.status} on earlier cases"
         return outcomes + [Outcome("skipped", message=self._gave_up)] * (len(requests) - len(outcomes))
 
+    def restart(self) -> None:
+        self._stop()
+
     def _hung(self, trace: str) -> Outcome:
         return Observed("hung", message=f"no result after {self._timeout:g} s", trace=trace)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +19,10 @@ from conformance.checking.hosts import Host, Observed
 from conformance.checking.libraries import Library, NoGradient, filling_empty_arrays, memory_of
 from conformance.checking.limits import Limits
 from conformance.graphs import graph_of
-from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
 from conformance.signatures import Layout
-from conformance.trials import Subject
+from conformance.trials import Declared, Subject
 from conformance.truths import Reference
 from conformance.workers import Outcome
 
@@ -153,18 +154,40 @@ class Kernel:
             return "result-overwritten", "The result of the call before this one changed during this one."
         return None
 
-    def subject(
-        self, host: Host, declared: Callable[[Arithmetic], Arithmetic] | None, fill: float | None = None
-    ) -> Subject:
-        def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
-            admitted = list(map(self.limits.admits, samples))
-            found = iter(
-                host.run([_request(each, fill) for each, fits in zip(samples, admitted, strict=True) if fits])
-            )
-            return [next(found) if fits else Outcome("skipped", message=OUTSIDE_LIMITS) for fits in admitted]
 
+@dataclass(frozen=True)
+class Subjects:
+    """A kernel, under the conditions that experiments need."""
+
+    kernel: Kernel
+    host: Host
+    declared: Declared
+
+    @cached_property
+    def usual(self) -> Subject:
+        return self.filled(None)
+
+    @cached_property
+    def restarted(self) -> Subject:
+        """Each call is the first in its process, unless that is the caller's."""
+
+        def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
+            self.host.restart()
+            return self.usual.outcomes(samples, references)
+
+        return replace(self.usual, outcomes=outcomes)
+
+    def filled(self, fill: float | None) -> Subject:
+        """Arrays that it allocates without values hold this one."""
+
+        def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
+            admitted = list(map(self.kernel.limits.admits, samples))
+            found = iter(self.host.run([_request(each, fill) for each in compress(samples, admitted)]))
+            return [next(found) if each else Outcome("skipped", message=OUTSIDE_LIMITS) for each in admitted]
+
+        compiles = self.kernel.library.compiles
         return Subject(
-            self.name, outcomes, lambda sample: ("", ""), compiles=self.library.compiles, declared=declared
+            self.kernel.name, outcomes, lambda _: ("", ""), compiles=compiles, declared=self.declared
         )
 
 

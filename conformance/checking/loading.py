@@ -9,7 +9,6 @@ import os
 import sys
 import traceback
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -80,7 +79,7 @@ def load(reference: str) -> Any:
     return found
 
 
-def reference_to(function: Callable[..., Any]) -> str | None:
+def reference_to(function: object) -> str | None:
     """What `load` would find it by, if anything."""
     module = inspect.getmodule(function)
     name = next((name for name, each in vars(module).items() if each is function), None) if module else None

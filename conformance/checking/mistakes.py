@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from conformance.calls import leaves, mapped
+from conformance.catalogue.softmax import below_zero
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Definition, Differentiate, Operator, Variant
 from conformance.graphs import reverse_pass
@@ -170,16 +171,21 @@ def _of_steps(operator: Operator, steps: set[str]) -> Iterator[Variant]:
         }
         for (name, text), mean_square in squares.items():
             yield _wrong(name, text, "Divide x by sqrt(mean(x²) + eps).", changes=_rms_norm_with(mean_square))
-    from_zero = Cause(
-        "maximum-starts-at-zero",
-        "wrong",
-        "The running maximum starts at 0, which is wrong for a row of negative numbers.",
-        "Start it at -inf.",
-    )
-    if "_shift" in steps:
-        yield Variant(from_zero, {"_shift": lambda x, peak: x - maximum(peak, 0)}, vague=True)
-    if operator.name == "max":
-        yield Variant(from_zero, rewrite=lambda plain: lambda **arguments: maximum(plain(**arguments), 0))
+    for start in (-1e9, -65504.0, -1e4, 0.0) * ("_shift" in steps or operator.name == "max"):
+        cause = Cause(
+            "maximum-starts-too-high",
+            "wrong",
+            f"The running maximum starts at about {start:g}, which is wrong for a row of lower numbers.",
+            "Start it at -inf.",
+        )
+        yield Variant(cause, **_starting_at(constant(start), steps))
+
+
+def _starting_at(start: Ball, steps: set[str]) -> dict[str, Any]:
+    if "_shift" not in steps:
+        return {"rewrite": lambda plain: lambda **arguments: maximum(plain(**arguments), start)}
+    changes = {"_shift": lambda x, peak: x - maximum(peak, start)}
+    return {"changes": changes, "vague": True, "control": below_zero}
 
 
 def _with_term(position: int, change: Callable[[Sum], Ball]) -> Differentiate:

@@ -15,15 +15,11 @@ _MOST_OTHERS = 4
 
 @dataclass(frozen=True, repr=False)
 class Check:
+    findings: list[Finding]  # failures first; lossy results are findings too
     results: Results
     witnesses: dict[str, bytes]  # by `Witness.path`
     untested: list[str]
     strict: bool = False
-
-    @property
-    def findings(self) -> list[Finding]:
-        """Failures first. Lossy results are findings too."""
-        return self.results.findings
 
     @property
     def failures(self) -> list[Finding]:

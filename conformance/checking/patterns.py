@@ -11,6 +11,7 @@ import numpy as np
 from conformance.calls import mapped
 from conformance.cases import Sample
 from conformance.catalogue.softmax import VANISHING
+from conformance.declarations import Operator
 from conformance.recipes import Source
 from conformance.references.arithmetic import TIGHT_EXTRA_ROUNDINGS
 from conformance.references.ball import Scan, Sum, walk
@@ -20,6 +21,10 @@ from conformance.references.truth import Undecided
 from conformance.truths import Reference
 
 Lines = Callable[[Array], Array]  # on float64 values, with the axis last
+
+
+def has_logits(operator: Operator) -> bool:
+    return any(name.startswith("logits") for name in operator.recipes)
 
 
 def axis_of(array: Array, length: int) -> int | None:
@@ -94,6 +99,9 @@ def _arrangements(source: Source, eps: float) -> list[Lines]:
         lambda lines: lines - 200,
         lambda lines: lines * 300 + 3 * VANISHING,
         lambda lines: lines * eps,
+        lambda lines: (
+            -min(source.largest / 2, 2.0**30) * (1 + np.abs(lines) / 8)
+        ),  # below the usual sentinels
         lambda lines: np.where(_slope(lines) < 8, VANISHING, lines),
         lambda lines: np.sqrt(_swamped(lines)) * np.sign(lines),
         lambda lines: np.log(_swamped(lines)),
@@ -138,10 +146,9 @@ def sparse_candidates(base: Sample, length: int) -> Iterator[list[Sample]]:
     for places in (last, spread):
         others = dict.fromkeys(names, _few(places, 0, False))
         kinds = (_few(places, VANISHING, False), _few(places, 0, False), _few(places, 0, True))
-        has_logits = any(name.startswith("logits") for name in base.call.operator.recipes)
         yield [
             changed(base, length, others | {names[0]: kind})
-            for kind in (kinds if has_logits else kinds[::-1])
+            for kind in (kinds if has_logits(base.call.operator) else kinds[::-1])
         ]
     # A constant but for one pair, where E[x²] - E[x]² has nothing left. Its partial sums are exact.
     stored = FORMATS.get(base.call.dtype, FLOAT32)

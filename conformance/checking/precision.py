@@ -11,14 +11,17 @@ from conformance.cases import Sample
 from conformance.catalogue.softmax import VANISHING
 from conformance.checking.experiments import Found, reindexed, true_values, values_of
 from conformance.checking.grading import Grader
-from conformance.checking.patterns import Lines, axis_of, changed, data_names
+from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits
+from conformance.graphs import graph_of
 from conformance.recipes import RECIPES, Source
 from conformance.references.formats import FORMATS, Array
+from conformance.references.regions import work
 from conformance.reruns import with_values
 from conformance.trials import Trial
 
 _SHUFFLES, _LEAST_DIFFERING = 6, 3
 _LEAST_LENGTH = 32
+_START = 2**16  # steps that take as long as starting a pass
 _MOST_DRAWS, _ENOUGH = 64, 1000  # calls, and results in each quarter of a binade
 
 
@@ -33,7 +36,7 @@ def _countable(trial: Trial, length: int, source: Source) -> Sample:
     if "query" in call.arrays:  # then all weights are equal
         sample = changed(trial.sample, length, changes)
         return sample.with_arrays({**sample.call.arrays, "query": np.zeros_like(call.arrays["query"])})
-    if any(name.startswith("logits") for name in call.operator.recipes):
+    if has_logits(call.operator):
         changes[call.operator.inputs[0]] = lambda lines: np.where(sixteenths(lines) < 0.6, VANISHING, 0)
     return changed(trial.sample, length, changes)
 
@@ -74,9 +77,9 @@ def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
             ][:1]
 
 
-def narrow_accumulator(grader: Grader, bases: Sequence[tuple[Trial, int]]) -> Found | None:
+def narrow_accumulator(grader: Grader) -> Found | None:
     """Rounding a term or a total does not depend on the order of the terms. Rounding a partial sum does."""
-    for base, length in bases:
+    for base, length in grader.bases:
         call = base.sample.call
         is_one_axis = all(array.shape.count(length) < 2 for array in call.flat)
         is_known = call.operator.order_proof(call.arguments) is not None or bool(call.operator.variants)
@@ -90,8 +93,16 @@ def narrow_accumulator(grader: Grader, bases: Sequence[tuple[Trial, int]]) -> Fo
     return None
 
 
-def truncation(grader: Grader, base: Trial) -> Found | None:
+def work_of(trial: Trial) -> int:
+    return sum(map(work, graph_of(trial.sample.call).outputs)) + _START
+
+
+def truncation(grader: Grader) -> Found | None:
     """It leaves results half a place low throughout a binade, whereas a wrong factor's bias doubles."""
+    base = max(
+        (each for each, _ in grader.bases),
+        key=lambda each: min(got.size for got in each.answer.got if got is not None) / work_of(each) ** 0.75,
+    )
     call = base.sample.call
     source, precision = Source((call.size,), call.dtype, RECIPES["ordinary"]), FORMATS[call.dtype].precision
     sums = np.zeros((len(base.answer.got), 2, 4))

@@ -32,6 +32,12 @@ def assess(trial: Trial) -> Assessment:
     return Assessment("error", trial, cause=cause_of(trial))
 
 
+def alike(found: Found, trial: Trial) -> Found | None:
+    if cause_of(trial).name != found.cause.name or assess(trial).grade != "error":
+        return None
+    return Found(cause_of(trial)._replace(remedy=found.cause.remedy), "", trial)
+
+
 def _shape(trial: Trial) -> tuple[int, ...]:
     return next((each.shape for each in trial.sample.call.inputs), ())
 

@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from conformance.catalogue import OPERATORS
 from conformance.checking import faults, spelling
 from conformance.checking.loading import nearby, reference_to
+from conformance.declarations import Operator
 from conformance.reports.model import Finding
 from conformance.trials import Trial
 
@@ -25,7 +27,7 @@ sys.exit(main({!r}))
 
 class Invocation(NamedTuple):
     function: Callable[..., Any]
-    operator: str
+    operator: Operator
     options: Mapping[str, Any]  # those that differ from their defaults
 
     def words(self, witness: str) -> list[str] | None:
@@ -33,11 +35,12 @@ class Invocation(NamedTuple):
         options = {name: value for name, value in self.options.items() if name not in ("replay", "out")}
         if callable(options.get("backward")):
             options["backward"] = reference_to(options["backward"])
-        if not (function := reference_to(self.function)) or None in options.values():
+        operator = self.operator.name if self.operator in OPERATORS.values() else reference_to(self.operator)
+        if not (function := reference_to(self.function)) or not operator or None in options.values():
             return None
         out = self.options.get("out")
         replay = [] if out is None else ["--replay", nearby(str(Path(out, witness)))]
-        return ["check", function, "--as", self.operator, *spelling.words(options), *replay]
+        return ["check", function, "--as", operator, *spelling.words(options), *replay]
 
     def presented(self, finding: Finding, trial: Trial) -> Finding:
         witness = replace(finding.witness, trace=getattr(trial.outcome, "trace", ""))

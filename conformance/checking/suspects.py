@@ -128,6 +128,28 @@ def best_suspect(
     return None
 
 
+def controlled_suspect(grader: Grader, leads: Sequence[Trial], failing: Sequence[Trial]) -> Found | None:
+    """A formula that is only unstable: its budget holds the failures, and it passes where it does no harm."""
+    lineup, tried = Lineup(grader, leads[0]), spread(failing)
+    for suspect in _suspects(leads[0], vague=True):
+        if not (control := suspect.variants[0].control) or lineup.is_refuted_by(suspect, leads[0]):
+            continue
+        count = sum(not lineup.is_refuted_by(suspect, each) for each in tried)
+        eased = (
+            (
+                each,
+                each.sample.with_arrays({**each.sample.call.arrays, **control(each.sample.call.arguments)}),
+            )
+            for each in leads
+        )
+        if count > 0.85 * len(tried) and all(grader.passes(sample, lead) for lead, sample in eased):
+            evidence = f"The budget of that formula holds {count} of {len(tried)} failures"
+            return Found(
+                suspect.cause, f"{evidence}, and it passes on values that the formula suits.", leads[0]
+            )
+    return None
+
+
 def hidden_suspect(grader: Grader, excused: Sequence[Trial], tight: Sequence[Trial]) -> Found | None:
     """A variant that fits within the tight budget where the definition needs an excuse, as a wrong ddof does
     on long rows. `tight` are the trials that need none."""

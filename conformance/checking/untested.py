@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from conformance.checking.examining import BROADCAST_REFUSED
 from conformance.checking.experiments import is_strided
 from conformance.checking.kernels import NO_GRADIENT, Kernel
 from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits
+from conformance.checking.sittings import BROADCAST_REFUSED
 from conformance.reports.model import Coverage
 from conformance.trials import Trial
 
