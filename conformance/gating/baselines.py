@@ -16,7 +16,8 @@ from conformance.reports.stored import TRUNCATED, Unreadable, check_format
 from conformance.trials import NO_REFERENCE_MEMORY
 
 FORMAT = 1
-SIGNATURE = "numerical-conformance baseline"
+_SIGNATURE = "numerical-conformance baseline"
+FIRST_LINE = f"{_SIGNATURE}, format {FORMAT}"
 _LEGEND = """\
 # Written by 'conformance accept'. A call is filled once by each of its recipes, and each letter grades one
 # such case: . passes, l lossy, c convention, w wrong, e error, u undecided, - skipped.
@@ -30,7 +31,7 @@ class Baseline(NamedTuple):
 
     def to_text(self) -> str:
         """It holds no date or duration, so that accepting the same answers again changes nothing."""
-        head = [f"{SIGNATURE}, format {FORMAT}", _LEGEND]
+        head = [FIRST_LINE, _LEGEND]
         head += (f"version {name} {version}" for name, version in self.versions.items())
         return "\n".join([*head, f"targets {' '.join(self.targets)}", ledger.written(self.units), "end", ""])
 
@@ -52,10 +53,10 @@ def _whole(baseline: Baseline) -> Baseline:
 def from_text(text: str) -> Baseline:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
-    if not lines or (len(lines) == 1 and lines[0][1].startswith(SIGNATURE[: len(lines[0][1])])):
+    if not lines or (len(lines) == 1 and lines[0][1].startswith(_SIGNATURE[: len(lines[0][1])])):
         raise Unreadable(TRUNCATED)
     signature, _, number = lines[0][1].partition(", format ")
-    if signature != SIGNATURE:
+    if signature != _SIGNATURE:
         raise Unreadable("it is not a baseline. Make one from a run's results with 'conformance accept'")
     check_format(int(number) if number.isdecimal() else number, FORMAT)
     if lines[-1][1] != "end":

@@ -54,8 +54,8 @@ def _replaced(path: Path) -> Baseline | None:
     try:
         return baselines.read_baseline(path) if path.exists() else None
     except UsageError:
-        content = path.read_bytes()
-        if content.strip() and f"{baselines.SIGNATURE}, format {baselines.FORMAT}".encode() not in content:
+        text = path.read_text("utf-8-sig", "replace")
+        if text.strip() and baselines.FIRST_LINE not in text.split("\n"):
             raise UsageError(
                 f"{path} is not a baseline that this version wrote. Move it, or choose another --baseline."
             ) from None
