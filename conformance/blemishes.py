@@ -22,6 +22,7 @@ from conformance.references.truth import Effort, Truth
 from conformance.truths import Place
 
 _SINGULAR = rounding.UNBOUNDED | rounding.INEXACT
+_FETCHED = 2**20  # elements, up to which a copy from the GPU is quicker than a pass there
 
 
 class Blemish(NamedTuple):
@@ -37,13 +38,16 @@ def _extremes(shape: Shape, dtype: DType) -> tuple[Ball, Ball]:
     return x, where(size > limit, size < constant(np.inf), where(size > 0, size < 1 / limit, 0)).sum()
 
 
+def _has_any(array: Array, x: Ball, count: Ball, effort: Effort) -> bool:
+    truth = Truth({x: array}, effort, device_of(array))
+    return bool(np.asarray(truth.rounded(count, np.dtype(np.float32), narrow=True)))
+
+
 def is_extreme(array: Array) -> bool:
     """Whether a fourth power leaves the range of the format that the array is worked on in."""
     if array.dtype not in FORMATS:
         return False
-    x, count = _extremes(array.shape, array.dtype)
-    truth = Truth({x: array}, Effort(compiles=False), device_of(array))
-    return bool(np.asarray(truth.rounded(count, np.dtype(np.float32), narrow=True)))
+    return _has_any(array, *_extremes(array.shape, array.dtype), Effort(compiles=False))
 
 
 def _overflow(answer: Answer) -> Blemish | None:
@@ -57,10 +61,20 @@ def _overflow(answer: Answer) -> Blemish | None:
     return Blemish(causes.OVERFLOW, place, (-FLOAT64.largest, FLOAT64.largest)) if is_lost else None
 
 
+@lru_cache(maxsize=256)
+def _strays(shape: Shape, dtype: DType, low: float, high: float) -> tuple[Ball, Ball]:
+    x = Input(shape, (), dtype)
+    return x, where(x < constant(low), 1, x > constant(high)).sum()
+
+
 def _is_within(got: Array, bounds: Bounds) -> bool:
     low, high = bounds
     if got.size and isinstance(low, int | float) and isinstance(high, int | float):
+        if got.size > _FETCHED and not device_of(got).is_host and low < high:
+            return not _has_any(got, *_strays(got.shape, got.dtype, low, high), Effort())
+        got = np.asarray(got)
         return bool(got.min() >= low and (high == np.inf or got.max() <= high))
+    got = np.asarray(got)
     return bool(((got >= low) & (got <= high)).all())
 
 
@@ -73,9 +87,9 @@ def _breaches(call: Call, got: Array) -> Iterator[tuple[Cause, Bounds, Array]]:
                 or (bounds := invariant.bounds(call.arguments, got)) is None
             ):
                 continue
-            got = np.asarray(got)
             if _is_within(got, bounds):
                 continue
+            got = np.asarray(got)
             broken = (got < bounds.low) | (got > bounds.high) | (np.isnan(got) & (bounds.low == bounds.high))
             broken |= np.isnan(bounds.low) & ~np.isnan(got)
         if broken.any():

@@ -77,6 +77,17 @@ def test_a_large_verdict_is_the_cpus_and_stores_no_errors(card, large, name):
         conformance.assert_conforms(name, *placed, output=card.put(output), **params)
 
 
+@pytest.mark.parametrize("name", ["tanh", "sqrt"])
+def test_invariants_leave_a_large_result_on_the_card(card, large, name):
+    x = abs(large[0]) * 4
+    output = np.nextafter(getattr(np, name)(x), np.float32(0))
+    assert conformance.judge(name, card.put(x), output=card.put(output)).grade == "accurate"
+    assert card.driver.downloaded < x.nbytes / 200
+    x[0, 5], output[0, 5] = (16, 1 + 2**-23) if name == "tanh" else (16, 4 + 2**-21)
+    found = conformance.judge(name, card.put(x), output=card.put(output))
+    assert (found.grade, found.place.element) == ("lossy", (0, 5))
+
+
 def test_a_fault_is_diagnosed_on_the_device(card, large):
     x, y = large[0], large[0].var(1, ddof=1)
     with pytest.raises(AssertionError, match="default-ddof-1") as on_gpu:

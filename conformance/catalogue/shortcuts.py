@@ -242,13 +242,13 @@ def exact_at(exact: Callable[[Array], Array]) -> Invariant:
     """
 
     def bounds(arguments: Arguments, got: Array) -> Bounds | None:
-        x = np.asarray(arguments["x"])
-        probe = x if x.size <= _PROBED else x.flat[:_PROBED]
+        x = arguments["x"]
+        probe = np.asarray(x if x.size <= _PROBED else x.flat[:_PROBED])
         if not ((probe == np.rint(probe)).any() or (np.frexp(probe)[0] == 0.5).any()):
             return None
         if np.isnan(exact(probe.astype(np.float64))).all():
             return None
-        results = exact(x.astype(np.float64))
+        results = exact(np.asarray(x, np.float64))
         is_exact = results.astype(got.dtype) == results
         return Bounds(np.where(is_exact, results, -np.inf), np.where(is_exact, results, np.inf))
 

@@ -41,6 +41,10 @@ class DeviceArray:
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
+    @property
+    def flat(self) -> DeviceArray:
+        return self.reshape((self.size,))
+
     def viewed(self, view: Callable[[Array], Array]) -> DeviceArray:
         """NumPy works out a view's strides on a stand-in, whose elements are never read."""
         stand_in = as_strided(np.empty(1, f"u{self.itemsize}"), self.shape, self.strides, writeable=False)
