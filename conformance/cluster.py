@@ -14,12 +14,13 @@ import uuid
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from conformance import lanes
+from conformance.adapters.serve import one_line
 from conformance.crews import Crew, Stopped
 from conformance.errors import UsageError
 from conformance.lane_processes import LanesDied, ask_for_run, end_run, request_for
@@ -42,6 +43,25 @@ def _dask() -> Any:
     return distributed
 
 
+def _client_for(address: str) -> Any:
+    dask = _dask()
+    # Dask logs pages about each trouble that gets one line here, some of them after the client has closed.
+    log = logging.getLogger("distributed")
+    log.handlers, log.propagate = [logging.NullHandler()], False
+    try:
+        dask.comm.get_address_host_port(address)  # a client would hang over a malformed one
+        with warnings.catch_warnings(action="ignore", category=dask.versions.VersionMismatchWarning):
+            return dask.Client(address, timeout=ANSWER_SECONDS, set_as_default=False)
+    except OSError:
+        raise UsageError(
+            f"No Dask scheduler answers at {address}. Check the address, and that it is running."
+        ) from None
+    except Exception as error:
+        raise UsageError(
+            f"Cannot use the scheduler {address!r} ({one_line(error)}). An address reads tcp://HOST:8786."
+        ) from None
+
+
 class ClusterCrew(Crew):
     def __init__(self, lineup: Lineup, jobs: int | None, address: str) -> None:
         super().__init__(lineup)
@@ -52,7 +72,7 @@ class ClusterCrew(Crew):
         suite = suite_facts()
         self._facts = suite | machine_facts(lineup.environment)
         with ExitStack() as stack:
-            self._client = self._connect(stack)
+            self._client = stack.enter_context(closing(_client_for(address)))
             self._require(suite)
             self.size = jobs or max(sum(self._ask(self._client.nthreads).values()), 1)
             self._connection = stack.pop_all()
@@ -62,26 +82,6 @@ class ClusterCrew(Crew):
         with self._connection, suppress(Stopped):  # a lane that is out of reach ends by itself
             self._ask(self._client.run, end_run, self._run, on_error="ignore")
 
-    def _connect(self, stack: ExitStack) -> Any:
-        dask = _dask()
-        # Dask logs pages about each trouble that gets one line here.
-        log = logging.getLogger("distributed")
-        stack.callback(log.setLevel, log.level)
-        log.setLevel(logging.CRITICAL)
-        try:
-            with warnings.catch_warnings(action="ignore", category=dask.versions.VersionMismatchWarning):
-                client = dask.Client(self._address, timeout=ANSWER_SECONDS, set_as_default=False)
-        except (ValueError, TypeError) as error:
-            raise UsageError(
-                f"{self._address!r} is not a scheduler's address ({error}). Give one such as tcp://HOST:8786."
-            ) from None
-        except (OSError, ImportError, RuntimeError):
-            raise UsageError(
-                f"No Dask scheduler answers at {self._address}. Check the address, and that it is running."
-            ) from None
-        stack.callback(client.close)
-        return client
-
     def _require(self, suite: Facts) -> None:
         """Another suite could not even read a request. Each lane checks the rest, and later workers."""
         try:
@@ -89,9 +89,11 @@ class ClusterCrew(Crew):
         except ImportError as error:
             raise _not_installed("The Dask scheduler", error) from None
         for address, answer in self._ask(self._client.run, suite_facts, on_error="return").items():
-            if isinstance(answer, ImportError):
+            if isinstance(answer, OSError):
+                continue  # it has just gone
+            if isinstance(answer, Exception):
                 raise _not_installed(f"The Dask worker {address}", answer)
-            if isinstance(answer, dict) and (differs := difference(answer, suite)):
+            if differs := difference(answer, suite):
                 raise UsageError(f"The Dask worker {address} has {differs}. {_REMEDY}")
 
     def _ask(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -125,8 +127,6 @@ class ClusterCrew(Crew):
                 self._check()
             except _dask().KilledWorker:
                 raise LanesDied from None
-            except ImportError as error:
-                raise _not_installed("A Dask worker", error) from None
             except (CancelledError, OSError):
                 raise self._lost() from None
 
@@ -140,7 +140,7 @@ class ClusterCrew(Crew):
             )
 
 
-def _not_installed(place: str, error: ImportError) -> UsageError:
+def _not_installed(place: str, error: Exception) -> UsageError:
     return UsageError(f"{place} cannot import the suite ({error}). Install it there.")
 
 

@@ -16,13 +16,12 @@ from conformance.crews import Crew
 from conformance.profiles import Profile
 from conformance.trials import Subject
 
-_DRAWN_TOGETHER = 8  # operators, which take about as long as a process does to start
+DRAWN_TOGETHER = 8  # operators, which take about as long as a process does to start
 
 
-def portions(operators: Sequence[str], jobs: int) -> list[Sequence[str]]:
+def portions(operators: Sequence[str], most: int) -> list[Sequence[str]]:
     """The operators for each process."""
-    jobs = min(jobs, 1 + len(operators) // _DRAWN_TOGETHER)
-    return [operators[turn::jobs] for turn in range(jobs)]
+    return [operators[turn::most] for turn in range(min(most, len(operators)))]
 
 
 def in_order(parts: Iterable[list[Case]], operators: Sequence[str]) -> list[Case]:
@@ -55,7 +54,7 @@ def _drawn_in_lane(profile: Profile, seed: int, operators: Sequence[str], _: Seq
 
 
 def drawn_by(crew: Crew, operators: Sequence[str], profile: Profile, seed: int) -> list[Case]:
-    """Drawing is a fifth of some runs, so it too goes faster with more workers."""
+    """Every lane draws some, which also starts them all at once."""
     parts = crew.map(
         partial(_drawn_in_lane, profile, seed), portions(operators, crew.size), lambda _: "drawing cases"
     )

@@ -21,10 +21,15 @@ def digest(parts: Iterable[bytes]) -> str:
 
 def suite_facts() -> Facts:
     """Two checkouts can have one version number, so the source counts too."""
-    tree = os.walk(Path(conformance.__file__).parent, followlinks=True)
+    package = Path(conformance.__file__).parent
+    tree = os.walk(package, followlinks=True)
     paths = sorted(Path(folder, name) for folder, _, names in tree for name in names if name.endswith(".py"))
-    source = digest(path.read_bytes() for path in paths)
-    return {"suite": f"{conformance.__version__}+{source}", "hypothesis": metadata.version("hypothesis")}
+    return {
+        "suite": f"{conformance.__version__}+{digest(path.read_bytes() for path in paths)}",
+        "hypothesis": metadata.version("hypothesis"),
+        # Hypothesis mixes constants from the source of a checkout into its draws.
+        "the suite": "installed" if package.parent.name.endswith("-packages") else "as a checkout",
+    }
 
 
 def machine_facts(environment: Environment) -> Facts:

@@ -45,6 +45,7 @@ class Selection:
 
 
 def drawn_cases(operators: Sequence[str], profile: Profile, seed: int, jobs: int = 1) -> list[Case]:
+    jobs = min(jobs, 1 + len(operators) // draws.DRAWN_TOGETHER)
     with ThreadPoolExecutor(jobs) as pool:
         parts = pool.map(lambda some: draws.drawn_apart(some, profile, seed), draws.portions(operators, jobs))
     return draws.in_order(parts, operators)

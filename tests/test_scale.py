@@ -1,5 +1,6 @@
 """However a run is divided, interrupted or disturbed, it gives what one undisturbed process gives."""
 
+import importlib
 import json
 import os
 import shutil
@@ -107,8 +108,10 @@ def test_merged_shards_are_the_whole_run(shards, whole):
     assert contents(Path("merged")) == contents(whole)
 
 
-def test_a_lone_shard_is_partial(shards):
+def test_a_lone_shard_is_partial(shards, capfd):
     assert contents(Path("1"))[0]["partial"]
+    assert main(["accept", "1", "--baseline", "baseline"]) == 2
+    assert "conformance merge" in only_line(capfd)
     assert "This is shard 1 of 2" in Path("1/index.html").read_text()
 
 
@@ -162,7 +165,7 @@ def test_bad_options(words, tmp_path, capfd):
 
 def test_another_seed_does_not_resume(shards, capfd):
     before = contents(Path("unfinished")), Path("unfinished", NAME).read_bytes()
-    assert run("unfinished", "--shard", "2/2", "--resume", "--seed", "1")[0] == 2
+    assert run("unfinished", "--shard", "2/2", "--resume", "--seed", "1", "--jobs", "1")[0] == 2
     assert "had seed 0, not 1" in only_line(capfd)
     assert (contents(Path("unfinished")), Path("unfinished", NAME).read_bytes()) == before
 
@@ -239,6 +242,17 @@ def test_a_cluster_with_another_numpy_is_refused(two_workers, tmp_path, monkeypa
     assert not (tmp_path / "out").exists()
 
 
+def test_a_cluster_with_another_suite_or_none_is_refused(two_workers, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr("conformance.__version__", "0.0")
+    assert run(tmp_path, "--scheduler", two_workers.scheduler_address)[0] == 2
+    assert ", not 0.0+" in only_line(capfd)
+    (tmp_path / "only_here.py").write_text("def facts(): return {}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(cluster, "suite_facts", importlib.import_module("only_here").facts)
+    assert run(tmp_path, "--scheduler", two_workers.scheduler_address)[0] == 2
+    assert "cannot import the suite" in only_line(capfd)
+
+
 def test_a_cluster_without_workers_is_not_awaited_for_ever(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(cluster, "NO_WORKER_SECONDS", 0.1)
     with local_cluster(0) as empty:
@@ -258,7 +272,8 @@ def test_a_scheduler_that_goes_away_stops_the_crew(monkeypatch):
     ("address", "message"),
     [
         ("tcp://127.0.0.1:{}", "No Dask scheduler answers"),
-        ("tpc://127.0.0.1:{}", "not a scheduler's address"),
+        ("tpc://127.0.0.1:{}", "Cannot use the scheduler"),
+        ("127.0.0.1:port", "Cannot use the scheduler"),
     ],
 )
 def test_an_unreachable_scheduler_gets_one_line(address, message, tmp_path, monkeypatch, capfd):
