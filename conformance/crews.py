@@ -48,7 +48,8 @@ class Crew(ABC):
         """
         waiting = enumerate(units)
         finished: SimpleQueue[Any] = SimpleQueue()
-        positions, lost = {}, []
+        positions: dict[Any, int] = {}
+        lost: list[str] = []
 
         def submit(count: int | None) -> None:
             for position, unit in islice(waiting, count):

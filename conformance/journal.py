@@ -149,5 +149,5 @@ def _record(line: bytes, key: int) -> Any:
 
 
 def _harvest(data: dict[str, Any]) -> Harvest:
-    witnesses = {path: base64.b64decode(text) for path, text in data["witnesses"].items()}
-    return Harvest(**data | rows_in(data) | {"witnesses": witnesses})
+    data["witnesses"] = {path: base64.b64decode(text) for path, text in data["witnesses"].items()}
+    return Harvest(**data | rows_in(data))
