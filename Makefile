@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: report test lint bench confirm gpu-check browser
+.PHONY: report test lint bench confirm gpu-check browser environments origins-check dali paddle mxnet
 
 report: $(READY)
 	$(BIN)/conformance run $(ARGS)
@@ -30,6 +30,26 @@ confirm: $(READY)
 # A machine that has CuPy already can use its own interpreter: make gpu-check GPU_PYTHON=python3
 gpu-check: $(if $(GPU_PYTHON),,$(READY))
 	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(or $(GPU_PYTHON),$(BIN)/python) tests/gpu_check.py
+
+# The libraries that the founding operators come from. Each has an environment of its own, without the suite.
+ORIGINS := dali paddle mxnet
+PACKAGES_dali := nvidia-dali-cuda130==2.4.0 numpy
+PACKAGES_paddle := paddlepaddle==3.3.1 ml_dtypes
+PACKAGES_mxnet := mxnet==1.9.1 numpy==1.23.5
+
+environments: $(ORIGINS:%=.environments/%/ready)
+
+$(ORIGINS): %: $(READY) .environments/%/ready
+	$(BIN)/conformance run --target $@ --python .environments/$@/bin/python $(ARGS)
+
+origins-check: $(READY) environments
+	$(BIN)/python tests/origins_check.py $(ARGS)
+
+# NumPy 1.23 has no wheel for a Python after 3.11: make mxnet PYTHON=python3.11
+.environments/%/ready:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --only-binary numpy $(PACKAGES_$*)
+	touch $@
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .binding import ML_DTYPES, Binder, Binding, Call, Native, Source, tuple_of
-from .bindings.axes import one_axis
+from .bindings.axes import one_axis, single_axis
 from .bindings.statistics import NO_MASK, OLD_METHODS, whole_ddof
 from .program import Adapter, Steps, convert_each, lines
 
@@ -28,13 +28,6 @@ def _average(call: Call) -> Binding:
     return native(call)
 
 
-def _softmax(call: Call) -> Binding:
-    native = Native(f"mx.npx.{call.operator}", floats_only=True)
-    if call.params.get("axis", -1) is None:
-        native.refuse("axis=None")
-    return (one_axis(native) if call.has("axis") else native)(call)
-
-
 def _layer_norm(call: Call) -> Binding:
     native = Native("mx.npx.layer_norm", {"weight": "gamma", "bias": "beta"}, floats_only=True)
     if not isinstance(axis := call.params.get("axis", -1), int):
@@ -48,8 +41,10 @@ def _layer_norm(call: Call) -> Binding:
     return replace(native, needs=neutral)(call)
 
 
-def _rectifier(kind: str, **renames: str) -> Native:
-    return Native("mx.npx.leaky_relu", renames, floats_only=True, needs={"act_type": kind})
+def _rectifier(kind: str, **slope: float) -> Native:
+    """One function serves them all, so the default of its `slope` is no default of theirs."""
+    renames = dict.fromkeys(slope, "slope")
+    return Native("mx.npx.leaky_relu", renames, floats_only=True, needs={"act_type": kind, **slope})
 
 
 def _clip(call: Call) -> Binding:
@@ -78,22 +73,21 @@ _BINDINGS: dict[str, Binder] = {
     **{name: Native(f"mx.np.{name}", floats_only=True) for name in _FOR_FLOATS.split()},
     **{name: Native(f"mx.np.{name}", lacks={"keepdims": False}) for name in ("argmax", "argmin")},
     **{name: Native(f"mx.npx.{name}", floats_only=True) for name in ("sigmoid", "erf", "erfinv", "gammaln")},
+    **{name: single_axis(Native(f"mx.npx.{name}", floats_only=True)) for name in ("softmax", "log_softmax")},
     **dict.fromkeys(("sum", "mean", "var", "std"), _moment),
     "arange": _grid,
     "average": _average,
     "cast": lambda call: Binding(f"x.astype({call.params['dtype']!r})"),
     "clip": _clip,
-    "elu": _rectifier("elu", alpha="slope"),
+    "elu": _rectifier("elu", alpha=1.0),
     "gelu": replace(_rectifier("gelu"), lacks={"approximate": "none"}),
     "histogram": _histogram,
     "layer_norm": _layer_norm,
-    "leaky_relu": _rectifier("leaky", negative_slope="slope"),
+    "leaky_relu": _rectifier("leaky", negative_slope=0.01),
     "linspace": _grid,
-    "log_softmax": _softmax,
     "quantile": Native("mx.np.quantile", {"method": "interpolation"}, choices=OLD_METHODS),
     "relu": Native("mx.npx.relu"),
     "selu": _rectifier("selu"),
-    "softmax": _softmax,
     "softplus": Native(
         "mx.npx.activation", floats_only=True, needs={"act_type": "softrelu"}, lacks={"beta": 1}
     ),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .binding import Binder, Binding, Call, Native, literal, parts, resolve_axes, tuple_of
-from .bindings.axes import flattens, one_axis
+from .bindings.axes import flattens, one_axis, single_axis
 from .bindings.statistics import NO_MASK, OLD_METHODS
 from .program import Adapter, Steps, lines
 
@@ -54,8 +54,10 @@ def _lerp(call: Call) -> Binding:
 
 
 def _cross_entropy(call: Call) -> Binding:
-    soft = {"soft_label": True} if call.array("target").is_float else {}
-    return _functional("cross_entropy").bind(call, {**call.params, **soft})
+    native = _functional("cross_entropy")
+    if call.array("target").is_float:  # its soft labels must sum to one, which ours need not
+        native.refuse("arbitrary soft labels")
+    return native(call)
 
 
 def _histogram(call: Call) -> Binding:
@@ -63,19 +65,10 @@ def _histogram(call: Call) -> Binding:
     return _paddle("histogram").bind(call, call.but("range") | ends)
 
 
-def _along_one_axis(native: Native) -> Binder:
-    def bind(call: Call) -> Binding:
-        if call.params.get("axis", -1) is None:
-            native.refuse("axis=None")
-        return (one_axis(native) if call.has("axis") else native)(call)
-
-    return bind
-
-
 def _cosine_similarity(call: Call) -> Binding:
     suffix = f".unsqueeze({call.params.get('axis', 1)})" if call.params.get("keepdims") else ""
     native = replace(_functional("cosine_similarity", eps="eps"), suffix=suffix)
-    return _along_one_axis(native)(replace(call, params=call.but("keepdims")))
+    return single_axis(native)(replace(call, params=call.but("keepdims")))
 
 
 def _layer_norm(call: Call) -> Binding:
@@ -154,18 +147,18 @@ _BINDINGS: dict[str, Binder] = {
     "histogram": _histogram,
     "huber_loss": _functional("smooth_l1_loss"),
     "instance_norm": _functional("instance_norm", eps="eps"),
-    "l2_normalize": _along_one_axis(_functional("normalize")),
+    "l2_normalize": single_axis(_functional("normalize")),
     "layer_norm": _layer_norm,
     "lerp": _lerp,
     "linspace": _grid,
-    "log_softmax": _along_one_axis(_functional("log_softmax")),
+    "log_softmax": single_axis(_functional("log_softmax")),
     "matmul": _product,
     "median": one_axis(_paddle("median")),
     "nanquantile": _quantile,
     "power": Native("paddle.pow", arrays=("x",)),
     "quantile": _quantile,
     "rint": _paddle("round"),
-    "softmax": _along_one_axis(_functional("softmax")),
+    "softmax": single_axis(_functional("softmax")),
     "sort": flattens(_paddle("sort"), default_axis=-1),
     "std": _flag_for_ddof("std", "unbiased"),
     "trapezoid": lambda call: _floats("trapezoid").bind(call, call.but("dx" if call.has("x") else "x")),

@@ -42,6 +42,17 @@ def one_axis(native: Native, suffix_along_axis: str = "") -> Binder:
     return bind
 
 
+def single_axis(native: Native) -> Binder:
+    """For a function that works along one axis, and never on the whole array."""
+
+    def bind(call: Call) -> Binding:
+        if call.params.get("axis", -1) is None:
+            native.refuse("axis=None")
+        return (one_axis(native) if call.has("axis") else native)(call)
+
+    return bind
+
+
 def every_axis(native: Native) -> Binder:
     """For a reduction whose axis cannot be None."""
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from ..binding import Binder, Binding, Call, Native, Source, absent, literal, resolve_axes
-from .axes import TORCH_NAMES, one_axis
+from .axes import TORCH_NAMES, single_axis
 
 _NORMS = "l2_normalize layer_norm rms_norm group_norm instance_norm batch_norm"
 _LOSSES = "cross_entropy binary_cross_entropy binary_cross_entropy_with_logits kl_div mse_loss huber_loss"
@@ -49,13 +49,6 @@ CUPY = _numpy_like("cupy", "cupyx.scipy")
 
 def _functional(name: str, **renames: str) -> Native:
     return Native(f"F.{name}", {**TORCH_NAMES, **renames}, floats_only=True)
-
-
-def _torch_softmax(call: Call) -> Binding:
-    native = replace(_functional(call.operator), needs={"axis": -1})
-    if call.params.get("axis", -1) is None:
-        native.refuse("axis=None")
-    return (one_axis(native) if call.has("axis") else native)(call)
 
 
 def _torch_trailing_norm(call: Call) -> Binding:
@@ -113,10 +106,10 @@ TORCH: dict[str, Binder] = {
     "group_norm": _torch_group_norm,
     "l2_normalize": _functional("normalize"),
     "layer_norm": _torch_trailing_norm,
-    "log_softmax": _torch_softmax,
+    "log_softmax": single_axis(replace(_functional("log_softmax"), needs={"axis": -1})),
     "matmul": _torch_product,
     "rms_norm": _torch_trailing_norm,
-    "softmax": _torch_softmax,
+    "softmax": single_axis(replace(_functional("softmax"), needs={"axis": -1})),
 }
 
 

@@ -114,6 +114,20 @@ def _first(
     return Variant(cause, lambda arguments: {"_first": lambda x: step(x, arguments)}, when)
 
 
+def _to_nearest(ties: str) -> Variant:
+    cause = Cause(
+        "cast-rounds",
+        "convention",
+        "A float goes to the nearest integer instead of being truncated.",
+        "Truncate first.",
+    )
+    return _first(
+        cause,
+        lambda x, arguments: to_integer(x, ties),
+        lambda arguments: _is_float(arguments) and not _target(arguments),
+    )
+
+
 def _through(name: str, between: Format) -> Variant:
     def lies_between(arguments: Arguments) -> bool:
         source, target = common.first_dtype(arguments), _target(arguments)
@@ -160,16 +174,7 @@ CAST = Operator(
             lambda x, arguments: casts.rounded_to(x, FORMATS[DTYPES[arguments["dtype"]]], "away"),
             lambda arguments: (target := _target(arguments)) and target.has_infinity,
         ),
-        _first(
-            Cause(
-                "cast-rounds",
-                "convention",
-                "A float goes to the nearest integer instead of being truncated.",
-                "Truncate first.",
-            ),
-            lambda x, arguments: to_integer(x, "even"),
-            lambda arguments: _is_float(arguments) and not _target(arguments),
-        ),
+        *map(_to_nearest, ("even", "away")),
     ),
     questions=(
         Question(

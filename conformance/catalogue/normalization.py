@@ -145,6 +145,31 @@ ESTIMATED_RSQRT = Variant(
     pervasive=True,
     vague=True,
 )
+
+
+def _has_no_freedom(arguments: Arguments) -> bool:
+    x = arguments["x"]
+    counts = [
+        reduced_count(each.shape, arguments.get("axis")) for each in (x if isinstance(x, list) else [x])
+    ]
+    return bool((sum(counts) if arguments.get("batch") else max(counts, default=0)) <= arguments["ddof"])
+
+
+NO_FREEDOM_NO_VARIANCE = Variant(
+    Cause(
+        "no-freedom-gives-zero-variance",
+        "convention",
+        "With n ≤ ddof the variance counts as zero instead of infinite, so the divisor is sqrt(eps).",
+        "Check n > ddof first.",
+    ),
+    {"stddev": 0.0},
+    when=lambda arguments: (
+        has_eps(arguments)
+        and arguments.get("ddof")
+        and common.computes_spread(arguments)
+        and _has_no_freedom(arguments)
+    ),
+)
 VARIANTS = (
     *common.DDOF_VARIANTS,
     *DEFAULT_EPSILONS.values(),
@@ -175,6 +200,7 @@ VARIANTS = (
     ),
     FOLDED_SHIFT,
     ESTIMATED_RSQRT,
+    NO_FREEDOM_NO_VARIANCE,
 )
 
 

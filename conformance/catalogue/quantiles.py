@@ -191,7 +191,8 @@ def _quantile(definition: Callable[..., Ball], **declared: Any) -> Operator:
         invariants=(_CONSTANT_MOVES,),
         choices={"method": tuple(METHODS)},
         rounds_to_integers=True,
-        staples=(staple((4, 2), q=1.0, axis=1),),
+        # The second has positions that float16 cannot hold.
+        staples=(staple((4, 2), q=1.0, axis=1), staple((2**16 + 1,), q=0.9)),
         integer_staples=(staple((4, 2), q=0.3, axis=1),),
         **declared,
     )

@@ -15,7 +15,8 @@ from conformance.catalogue.statistics import (
     reductions,
     total_dtype,
 )
-from conformance.declarations import Arguments, Operator, Question
+from conformance.causes import Cause
+from conformance.declarations import Arguments, Operator, Question, Variant
 from conformance.references.operators import running
 from conformance.references.operators.lines import INF
 
@@ -26,12 +27,24 @@ def _signs(arguments: Arguments) -> Arguments:
 
 _PRODUCTS: dict[str, Any] = {"order_proof": _signs, "shares": {"huge": 0}}
 
+DIVIDED_BY_ELEMENT = Variant(
+    Cause(
+        "product-divided-by-element",
+        "wrong",
+        "The gradient is the product divided by each element, which is NaN at a zero or an infinity.",
+        "Multiply the other elements instead.",
+    ),
+    rewrite=lambda definition: running.prod_divided,
+    only_gradient=True,
+    shows_as_nan=True,
+)
+
 PROD = Operator(
     running.prod,
     partial(reductions, role="factors"),
     INTEGERS,
     total_dtype,
-    variants=(EMPTY_AXIS, *INTEGER_TOTALS),
+    variants=(EMPTY_AXIS, *INTEGER_TOTALS, DIVIDED_BY_ELEMENT),
     **_PRODUCTS,
 )
 CUMPROD = Operator(

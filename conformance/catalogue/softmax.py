@@ -133,6 +133,15 @@ LOGIT_VARIANTS = (
         control=_below_zero,
         vague=True,
     ),
+    Variant(
+        Cause(
+            "logits-clipped",
+            "wrong",
+            "A logit counts as at most 64 below the largest, so no probability falls under about 1.6e-28.",
+            "Subtract the logsumexp instead.",
+        ),
+        {"_shift": softmax.clipped},
+    ),
 )
 ALL_AXES = Variant(
     Cause(

@@ -33,6 +33,16 @@ NEGATIVE_FREEDOM = Variant(
     {"_divide": statistics.per_signed_degree},
     when=lambda arguments: arguments.get("ddof", 0) > 0,
 )
+WRAPPED_FREEDOM = Variant(
+    Cause(
+        "freedom-wraps",
+        "convention",
+        "With n < ddof the divisor wraps around to about 2^64, where NumPy's is zero.",
+        "Check n > ddof first.",
+    ),
+    {"_divide": statistics.per_unsigned_degree},
+    when=NEGATIVE_FREEDOM.when,
+)
 ZERO_SUBGRADIENT = Variant(
     Cause(
         "zero-subgradient",
@@ -50,6 +60,7 @@ SPREAD_VARIANTS = (
     *common.DDOF_VARIANTS,
     NAN_WITHOUT_FREEDOM,
     NEGATIVE_FREEDOM,
+    WRAPPED_FREEDOM,
     Variant(
         Cause(
             "empty-gives-nan",

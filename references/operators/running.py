@@ -61,6 +61,13 @@ def prod(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
     return result if keepdims else result.squeeze(x.axes(axis))
 
 
+def prod_divided(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
+    """The gradient is the whole product over each element, with no thought for zeros."""
+    total = x.prod(axis, keepdims=True)
+    result = with_gradient(total, [x], lambda g: [g * total / x])
+    return result if keepdims else result.squeeze(x.axes(axis))
+
+
 def cumprod(x: Ball, *, axis: int | None = None) -> Ball:
     x, axis = _walked(x, axis)
     if is_integer(x):

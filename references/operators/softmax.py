@@ -9,9 +9,11 @@ from conformance.references.ball import (
     Axes,
     Ball,
     constant,
+    differentiated_as,
     doubt,
     held,
     is_nan,
+    maximum,
     settled,
     where,
     with_gradient,
@@ -43,6 +45,11 @@ def rounded_before_shift(x: Ball, peak: Ball) -> Ball:
 
 def unshifted(x: Ball, peak: Ball) -> Ball:
     return x
+
+
+def clipped(x: Ball, peak: Ball) -> Ball:
+    """The gaps stop at -64, which the reverse pass does not know."""
+    return differentiated_as(maximum(x - peak, -64), x - peak)
 
 
 def _open_at_infinity(x: Ball, peak: Ball) -> Ball:

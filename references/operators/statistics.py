@@ -174,6 +174,10 @@ def per_signed_degree(squares: Ball, count: Operand, ddof: float) -> Ball:
     return squares / (as_ball(count) - ddof)
 
 
+def per_unsigned_degree(squares: Ball, count: Operand, ddof: float) -> Ball:
+    return squares / where(settled(as_ball(count)) < ddof, 2.0**64, as_ball(count) - ddof)
+
+
 def var(
     x: Ball,
     *,
