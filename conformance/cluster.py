@@ -46,8 +46,8 @@ def _dask() -> Any:
 def _client_for(address: str) -> Any:
     dask = _dask()
     # Dask logs pages about each trouble that gets one line here, some of them after the client has closed.
-    log = logging.getLogger("distributed")
-    log.handlers, log.propagate = [logging.NullHandler()], False
+    for log in map(logging.getLogger, ("distributed", "distributed.client")):
+        log.handlers, log.propagate = [logging.NullHandler()], False
     try:
         dask.comm.get_address_host_port(address)  # a client would hang over a malformed one
         with warnings.catch_warnings(action="ignore", category=dask.versions.VersionMismatchWarning):

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import logging
 import os
 import shutil
 import signal
@@ -260,12 +261,16 @@ def test_a_cluster_without_workers_is_not_awaited_for_ever(tmp_path, monkeypatch
     assert "has had no worker" in only_line(capfd)
 
 
-def test_a_scheduler_that_goes_away_stops_the_crew(monkeypatch):
+def test_a_scheduler_that_goes_away_stops_the_crew(monkeypatch, capfd):
+    pytest.importorskip("distributed")
+    # As Dask sets it up in a process of its own.
+    monkeypatch.setattr(logging.getLogger("distributed.client"), "handlers", [logging.StreamHandler()])
     monkeypatch.setattr(cluster, "ANSWER_SECONDS", 2)
     with local_cluster(0) as empty, crew_for(NO_LIBRARY, None, empty.scheduler_address) as crew:
         empty.close()
         with pytest.raises(Stopped, match="stopped answering"):
             list(crew.map(perform, [1]))
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize(
