@@ -209,9 +209,8 @@ def once(first, later=sound):
     return library(lambda x, **params: next(functions, later)(x, **params))
 
 
-@pytest.mark.parametrize("mishap", [always("hung", "no answer"), always("crashed", "killed by SIGKILL")])
-def test_a_busy_machine_is_no_regression(mishap):
-    assert gate(accepted(library(sound)), once(mishap)) == []
+def test_a_busy_machine_is_no_regression():
+    assert gate(accepted(library(sound)), once(always("hung", "no answer"))) == []
 
 
 def test_a_full_card_is_a_gap():

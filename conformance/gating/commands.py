@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
 
 from conformance.commands import INTERRUPTED, progress_bar
@@ -97,7 +98,7 @@ def _rerun_all(
         versions, lineup.our_devices = baselines.versions_in(lineup.environment), []
         progress(0, len(units))
         with crew_for(lineup, settings.jobs, scheduler) as crew:
-            for position, result in crew.map(rerun, units):
+            for position, result in crew.map(rerun, units, attrgetter("title")):
                 done[position] = result
                 progress(len(done), len(units))
     except KeyboardInterrupt:
@@ -136,7 +137,9 @@ def diff(arguments: Namespace) -> int:
 
 
 def _concluded(comparison: Comparison, witnesses: dict[str, bytes], out: Path | None) -> int:
-    print(*gate_text.summary(comparison), sep="\n", flush=True)
+    # A terminal that lacks a character must not turn a verdict into a crash.
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(gate_text.summary(comparison)).encode(encoding, "replace").decode(encoding), flush=True)
     for line in gate_text.gap_lines(comparison):
         print(line, file=sys.stderr)
     if out:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from conformance.cases import Sample
@@ -77,9 +78,13 @@ class Panel:
                 graded = self.worst_of_many(trials) if self.varies else self.once(trials)
                 entry.answers[self.subject.name] = graded.answers
 
-    def once(self, trials: Sequence[Trial]) -> Graded:
-        shown = [None if each.outcome.status == "skipped" else self.assessment(each) for each in trials]
-        marks = list(map(mark_of, trials, shown))
+    def once(self, trials: Sequence[Trial], settled: Mapping[Trial, Mark] = MappingProxyType({})) -> Graded:
+        """Those that are `settled` keep their marks, and are not judged."""
+        shown = [
+            None if each in settled or each.outcome.status == "skipped" else self.assessment(each)
+            for each in trials
+        ]
+        marks = [settled.get(each) or mark_of(each, found) for each, found in zip(trials, shown, strict=True)]
         return Graded(Answers(answers_digest(each.outcome for each in trials), marks), shown)
 
     def worst_of_many(self, trials: Sequence[Trial]) -> Graded:
@@ -90,7 +95,7 @@ class Panel:
         def add(turn: int, outcome: Outcome) -> None:
             digest, marks = answer_digest(outcome), seen[turn]
             if outcome.status != "skipped" and digest not in marks:
-                trial = Trial(trials[turn].sample, trials[turn].reference, outcome)
+                trial = replace(trials[turn], outcome=outcome, in_float32=None, repeats=[], varies=False)
                 marks[digest] = mark_of(trial, found := self.inquiry_of(trial).assess(trial))
                 if max(marks.values(), key=_badness) is marks[digest]:
                     shown[turn] = found

@@ -12,7 +12,7 @@ from conformance.examination import question_sample
 from conformance.findings import finding, harm, shrunk
 from conformance.fits import stack_up
 from conformance.gating.ledger import Entry, Unit
-from conformance.gating.marking import answers_digest, inputs_digest
+from conformance.gating.marking import answers_digest, case_digest, inputs_digest
 from conformance.gating.panel import Batch, Graded, Panel, varies
 from conformance.gating.rules import Shift, change_of, did_vary, kind_of, shifts_in
 from conformance.gating.spelling import case_of
@@ -22,7 +22,7 @@ from conformance.reports.model import Coverage
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, Trial, references_for
 from conformance.workers import Outcome
 
-OTHER_INPUTS = "this version of the suite does not make the same inputs"
+OTHER_INPUTS = "the suite no longer makes the accepted inputs. Run and accept again on the trusted library"
 _READABLE = 256  # elements. A witness is better left as it is, since that very case was accepted.
 
 
@@ -31,35 +31,30 @@ class Rerun:
     changes: list[Change] = field(default_factory=list)
     witnesses: dict[str, bytes] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
-    judged: int = 0  # cases, in calls whose answers changed
 
 
-def _samples(unit: Unit, entry: Entry) -> list[Sample]:
-    """Raises if they are not the very inputs that were accepted."""
-    if unit.question:  # found by its input, since its words may change
-        operator = operator_named(unit.operator)
-        candidates = [[question_sample(operator, question)] for question in operator.questions]
-    else:
-        candidates = [list(case_of(unit, entry).samples())]
-    for samples in candidates:
-        if inputs_digest(samples) == entry.inputs:
-            return samples
-    raise _OtherInputs
-
-
-class _OtherInputs(Exception):
-    pass
+def _samples(unit: Unit, entry: Entry) -> list[Sample] | str:
+    """The very inputs that were accepted, or why they cannot be had."""
+    try:
+        if unit.question:  # found by its input, since its words may change
+            operator = operator_named(unit.operator)
+            candidates = [[question_sample(operator, question)] for question in operator.questions]
+        else:
+            candidates = [list(case_of(unit, entry).samples())]
+        return next((each for each in candidates if inputs_digest(each) == entry.inputs), OTHER_INPUTS)
+    except MemoryError:
+        return NO_REFERENCE_MEMORY
+    except Exception as error:  # such as an operator or a recipe that the suite no longer has
+        return f"{OTHER_INPUTS} ({one_line(error)})"
 
 
 def rerun(unit: Unit, subjects: Sequence[Subject]) -> Rerun:
     found, batches = Rerun(), {}
     for position, entry in enumerate(unit.entries):
-        try:
-            samples = _samples(unit, entry)
+        if isinstance(samples := _samples(unit, entry), str):
+            found.gaps += (Gap(unit.operator, each.name, len(entry.recipes), samples) for each in subjects)
+        else:
             batches[position] = samples, references_for(samples, subjects[0].reference_device)
-        except Exception as error:  # such as an operator or a recipe that the suite no longer has
-            reason = OTHER_INPUTS + ("" if isinstance(error, _OtherInputs) else f" ({one_line(error)})")
-            found.gaps += (Gap(unit.operator, each.name, len(entry.recipes), reason) for each in subjects)
     for subject in subjects:
         try:
             _rerun_on(subject, unit, batches, found)
@@ -71,8 +66,8 @@ def rerun(unit: Unit, subjects: Sequence[Subject]) -> Rerun:
 
 
 def _may_be_the_machine(outcome: Outcome) -> bool:
-    """A busy machine makes a call late, and one that is short of memory kills it."""
-    return outcome.status == "hung" or outcome.message in ("killed by SIGKILL", NO_MEMORY)
+    """A busy machine makes a call late, and other workers may fill the card for a while."""
+    return outcome.status == "hung" or outcome.message == NO_MEMORY
 
 
 def _called(subject: Subject, batch: Batch, accepted: str) -> list[Outcome]:
@@ -105,19 +100,24 @@ def _rerun_on(subject: Subject, unit: Unit, batches: dict[int, Batch], found: Re
             changed[position] = _trials(batch, outcomes[position])
             if not varied and varies(subject, batch, outcomes[position]):
                 unsteady.add(position)
-    evidence = changed
-    if varied or unsteady or not all(_stands_alone(each) for trials in changed.values() for each in trials):
-        # The same evidence as in a run gives the same grades as a run.
-        evidence = {at: changed.get(at) or _trials(batches[at], outcomes[at]) for at in batches if changed}
-    panel = Panel(subject, list(evidence.values()))
+    settled = {
+        trial: mark
+        for position, trials in changed.items()
+        for trial, mark in zip(trials, accepted[position].marks, strict=True)
+        if mark.digest == case_digest(trial.outcome)
+    }
+    others = [trial for trials in changed.values() for trial in trials if trial not in settled]
+    # The same evidence as in a run gives the same grades as a run.
+    is_needed = unsteady or (varied and changed) or not all(map(_stands_alone, others))
+    evidence = [changed.get(at) or _trials(batches[at], outcomes[at]) for at in batches if is_needed]
+    panel = Panel(subject, evidence)
 
     graded: dict[int, Graded] = {}
     for position, trials in changed.items():
-        graded[position] = panel.once(trials)
+        graded[position] = panel.once(trials, settled)
         pairs = zip(accepted[position].marks, graded[position].answers.marks, strict=True)
         if position in unsteady or (varied and any(kind_of(*pair, varies=True) for pair in pairs)):
             graded[position] = panel.worst_of_many(trials)
-        found.judged += len(trials)
     for group in shifts_in(unit, subject.name, {at: each.answers for at, each in graded.items()}):
         shown = {shift: graded[shift.entry].shown[shift.turn] for shift in group}
         found.changes.append(_described(unit, panel, shown, found.witnesses))
