@@ -8,6 +8,7 @@ numbers whose partial sums are just too long for it, in many orders.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,11 @@ _EXACT_IN_ANY = 4  # the precision to build a line for, if no format is to round
 
 class _Undecided(Exception):
     pass
+
+
+@cache
+def _orders(length: int) -> Array:
+    return np.argsort(np.random.PCG64(0).random_raw(_ORDERS * length).reshape(_ORDERS, length), axis=1)
 
 
 class _Sums(NamedTuple):
@@ -83,8 +89,7 @@ class _Sums(NamedTuple):
 
     def varies(self, line: Array, precision: int) -> tuple[bool, list[Observation]]:
         """Whether the order moves the result as far as rounding to this precision would."""
-        keys = np.random.PCG64(0).random_raw(_ORDERS * self.length).reshape(_ORDERS, -1)
-        orders = np.argsort(keys, axis=1)
+        orders = _orders(self.length)
         seen = self.observe(line[orders])
         parts = [each.arrays[0].T if self.is_strided else each.arrays[0] for each in seen]
         results = np.concatenate([each.astype(np.float64).ravel() for each in parts])

@@ -31,7 +31,8 @@ _SLOPES_AT_ZERO = {
 
 def places(operator: Operator) -> dict[str, tuple[Variant, ...]]:
     """The variants by their divisor. An operator without the question borrows it from one with its causes."""
-    by_cause = {each.cause: each for each in operator.variants}
+    moving = (each for each in operator.variants if not callable(each.changes) and "eps" not in each.changes)
+    by_cause = {each.cause: each for each in moving}  # and not those that bring a default of their own
     for other in (operator, *OPERATORS.values()):
         for question in other.questions:
             if question.text == WHERE and question.answers.keys() <= by_cause.keys():
