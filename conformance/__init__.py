@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from conformance.references.ball import Refused
     from conformance.references.gpu.devices import NoDevice
     from conformance.references.truth import Undecided
+    from conformance.testing.expectations import xfail
+    from conformance.testing.items import as_test
     from conformance.verdicts import Verdict
 
 __version__ = "0.1.0"
@@ -23,12 +25,14 @@ __all__ = [
     "Undecided",
     "UsageError",
     "Verdict",
+    "as_test",
     "assert_conforms",
     "check",
     "identify",
     "judge",
     "operator",
     "reference",
+    "xfail",
 ]
 
 # Importing the package must cost nothing, so each name is fetched on first use.
@@ -39,9 +43,11 @@ _HOMES = {
     "Undecided": "references.truth",
     "UsageError": "errors",
     "Verdict": "verdicts",
+    "as_test": "testing.items",
     "check": "checking.api",
     "identify": "identifying.api",
     "operator": "custom",
+    "xfail": "testing.expectations",
 }
 
 

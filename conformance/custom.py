@@ -311,6 +311,7 @@ def operator(
         made = _declared(function, returns, differentiable, described)
     except UsageError as error:
         raise UsageError(f"{function.__name__}: {error}") from error.__cause__
+    vars(made).update(__module__=function.__module__, __doc__=function.__doc__)
     if made.name in OWN_OPERATORS:  # another definition may call it, and now means something else
         forget_graphs()
         forget_shortcuts()

@@ -5,6 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
+from nesting import own_operators  # noqa: F401
 
 import conformance
 from conformance import UsageError, judge, ops, reference
@@ -14,14 +15,6 @@ from conformance.references.gpu import devices
 RNG = np.random.default_rng(1)
 X, R = RNG.standard_normal((2, 3, 8), np.float32)
 W = RNG.standard_normal(8, np.float32)
-
-
-@pytest.fixture(autouse=True)
-def registry():
-    before = dict(OWN_OPERATORS)
-    yield
-    OWN_OPERATORS.clear()
-    OWN_OPERATORS.update(before)
 
 
 @pytest.fixture

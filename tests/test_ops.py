@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from nesting import own_operators  # noqa: F401
 
 import conformance
 from conformance import ops

@@ -1,0 +1,1 @@
+"""Checks as pytest tests. `conformance.plugin` has the options."""
