@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -110,7 +112,10 @@ def check(
 
     rows, found, trials = [], [], list[Trial]()
     # A library that compiles keeps what it has compiled only in this process.
-    with Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host:
+    with (
+        Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host,
+        _collecting_rarely(),
+    ):
         subjects = Subjects(kernel, host, declared)
         for name in limits.dtypes:
             for gradient in (False, True)[: 1 + bool(has_gradient and name in FLOATS)]:
@@ -156,6 +161,17 @@ def check(
     if out is not None:
         write_report(results, result.witnesses, Path(out))
     return result
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A check holds thousands of graphs, and the usual collections would walk them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _kind(call: Call) -> tuple[str, bool]:

@@ -8,9 +8,12 @@ from dataclasses import replace
 from conformance import causes
 from conformance.blemishes import blemish
 from conformance.cases import Sample
+from conformance.checking.battery import cost_of
 from conformance.checking.kernels import Subjects
 from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, loosest, storage_format
+from conformance.evidence import SMALL
 from conformance.fits import Answer
+from conformance.graphs import Variants
 from conformance.inquiry import Assessment
 from conformance.references.arithmetic import Arithmetic
 from conformance.reports.model import PASSING
@@ -32,6 +35,7 @@ class Grader:
     ) -> None:
         self.subjects, self.plain, self.bases = subjects, set(plain), bases
         self._excuses: dict[Trial, Explanation | None] = {}
+        self._known: dict[tuple[Variants, Arithmetic], Explanation] = {}
         # Rounding each step to 16 bits would show on ordinary values. If it does not, it excuses nothing.
         self.rounds_steps = may_round and any(
             storage_format(trial.answer)
@@ -41,7 +45,13 @@ class Grader:
 
     def wide_excuse(self, trial: Trial) -> Explanation | None:
         if trial not in self._excuses:
-            self._excuses[trial] = Diagnosis(trial.answer, order_proof=trial.order_proof).excuse()
+            diagnosis = Diagnosis(trial.answer, order_proof=trial.order_proof)
+            # The search for the least excuse is spared on large trials, if one that is known will do.
+            known = self._known.values() if cost_of(trial.sample) > SMALL else ()
+            found = next(filter(None, map(diagnosis.retried, known)), None) or diagnosis.excuse()
+            self._excuses[trial] = found
+            if found:
+                self._known.setdefault((found.variants, found.arithmetic), found)
         return self._excuses[trial]
 
     def allowance(self, answer: Answer, order_proof: bool = False) -> Arithmetic:

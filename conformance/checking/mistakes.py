@@ -17,6 +17,7 @@ from conformance.references.primitives import ADD
 
 _EPSILONS = (1e-5, 1e-6, 1e-3, 1e-4, 1e-8, 1e-12, 1e-2, 1e-7)
 _MOST_TERMS = 6
+SUBTLE = ("unbiased-variance", "gradient-term-ddof")  # these fade as rows grow, and the rest never hide
 _STATE = "If that is meant, state params={{{!r}: {!r}}}."
 
 

@@ -9,19 +9,18 @@ import numpy as np
 from conformance import causes
 from conformance.cases import Sample
 from conformance.catalogue.softmax import VANISHING
+from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, reindexed, true_values, values_of
 from conformance.checking.grading import Grader
 from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits
-from conformance.graphs import graph_of
+from conformance.evidence import SMALL
 from conformance.recipes import RECIPES, Source
 from conformance.references.formats import FORMATS, Array
-from conformance.references.regions import work
 from conformance.reruns import with_values
 from conformance.trials import Trial
 
 _SHUFFLES, _LEAST_DIFFERING = 6, 3
 _LEAST_LENGTH = 32
-_START = 2**16  # steps that take as long as starting a pass
 _MOST_DRAWS, _ENOUGH = 64, 1000  # calls, and results in each quarter of a binade
 
 
@@ -93,15 +92,14 @@ def narrow_accumulator(grader: Grader) -> Found | None:
     return None
 
 
-def work_of(trial: Trial) -> int:
-    return sum(map(work, graph_of(trial.sample.call).outputs)) + _START
-
-
 def truncation(grader: Grader) -> Found | None:
     """It leaves results half a place low throughout a binade, whereas a wrong factor's bias doubles."""
     base = max(
         (each for each, _ in grader.bases),
-        key=lambda each: min(got.size for got in each.answer.got if got is not None) / work_of(each) ** 0.75,
+        key=lambda each: (
+            min(got.size for got in each.answer.got if got is not None)
+            / (cost_of(each.sample) + SMALL) ** 0.75
+        ),
     )
     call = base.sample.call
     source, precision = Source((call.size,), call.dtype, RECIPES["ordinary"]), FORMATS[call.dtype].precision

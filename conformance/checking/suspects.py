@@ -10,7 +10,7 @@ from conformance import causes
 from conformance.causes import Cause
 from conformance.checking.experiments import Found, outside
 from conformance.checking.grading import Grader
-from conformance.checking.mistakes import mistakes_of
+from conformance.checking.mistakes import SUBTLE, mistakes_of
 from conformance.declarations import Variant
 from conformance.diagnosis import applicable, loosest, storage_format
 from conformance.fits import Answer
@@ -154,10 +154,14 @@ def hidden_suspect(grader: Grader, excused: Sequence[Trial], tight: Sequence[Tri
     """A variant that fits within the tight budget where the definition needs an excuse, as a wrong ddof does
     on long rows. `tight` are the trials that need none."""
     tried = spread(excused)
-    for lead in spread(excused, 2) if len(tried) >= _LEAST_HIDDEN else ():
+    leads = {each.sample.call.signature: each for each in reversed(excused)}
+    for lead in sorted(leads.values(), key=excused.index)[:2] if len(tried) >= _LEAST_HIDDEN else ():
         lineup = Lineup(grader, lead)
+        gross = {
+            each.cause for each in mistakes_of(lead.sample.call.operator) if each.cause.name not in SUBTLE
+        }
         for suspect in _suspects(lead, vague=False):
-            if not lineup.fits(suspect, lead, tight=True):
+            if suspect.cause in gross or not lineup.fits(suspect, lead, tight=True):
                 continue
             count = sum(lineup.fits(suspect, each, tight=True) for each in tried)
             if count >= max(_LEAST_HIDDEN, 0.75 * len(tried)) and not any(
