@@ -43,7 +43,7 @@ def on_dask(operators: list[str], workers: int) -> tuple[float, dict[str, object
         return timed_run(operators, "--scheduler", cluster.scheduler_address)
 
 
-def main(every: int = 5) -> None:
+def main(every: int = 6) -> None:
     operators = list(OPERATORS)[::every]
     _, expected = on_lanes(operators, 2)  # which also compiles the suite's kernels
     print(f"{len(operators)} operators, standard profile, on NumPy. The goal is {GOAL}×.\n")
