@@ -1,6 +1,8 @@
 """Two workers against one, by the clock, for the whole command. It needs two idle cores.
 
 python benchmarks/scaling.py [EVERY]    # every EVERYth operator, on NumPy, which uses one thread
+
+Each lane pays some seconds to start, so the whole catalogue (EVERY = 1) scales best.
 """
 
 import json
@@ -43,14 +45,16 @@ def on_dask(operators: list[str], workers: int) -> tuple[float, dict[str, object
         return timed_run(operators, "--scheduler", cluster.scheduler_address)
 
 
-def main(every: int = 6) -> None:
+def main(every: int = 5) -> None:
     operators = list(OPERATORS)[::every]
-    _, expected = on_lanes(operators, 2)  # which also compiles the suite's kernels
+    timed_run(operators, "--profile", "quick")  # to compile the suite's kernels
     print(f"{len(operators)} operators, standard profile, on NumPy. The goal is {GOAL}×.\n")
-    rows = []
+    rows, seen = [], []
     for name, run in (("Local lanes", on_lanes), ("Dask", on_dask)):
-        (one, first), (two, second) = run(operators, 1), run(operators, 2)
-        same = "yes" if first == second == expected else "NO"
+        # Two go first, so that any kernel which is still to compile counts against the speed-up.
+        (two, first), (one, second) = run(operators, 2), run(operators, 1)
+        seen += [first, second]
+        same = "yes" if all(each == first for each in seen) else "NO"
         rows.append([name, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}×", same])
     print(table("Workers|One|Two|Speed-up|Same results", rows))
 
