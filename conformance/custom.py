@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from inspect import Parameter
 from operator import or_
 from typing import Any, NamedTuple, overload
+from weakref import WeakSet
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from conformance.composing.parts import Trace, tracing
 from conformance.composing.values import Value
 from conformance.declarations import Arguments, Definition, Operator, Variant
 from conformance.errors import UsageError, unknown_name
-from conformance.graphs import forget_graphs
 from conformance.references.ball import Ball, Input, Shape, apply
 from conformance.references.formats import FORMATS, DType
 from conformance.references.primitives import STORED
@@ -114,6 +114,9 @@ class _Definition:
             return f"{text}."
         return f"{text}. See {source}:{frames[-1].lineno}{': ' * bool(frames[-1].line)}{frames[-1].line}"
 
+    def forget(self) -> None:
+        self._applicable.cache_clear()
+
     def applicable(self, arguments: Arguments) -> list[Variant]:
         return self._applicable(
             tuple(
@@ -158,6 +161,13 @@ def _kind(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OwnOperator(Operator):
+    definition: _Definition
+
+    def forget(self) -> None:
+        """What was traced from it is kept under its serial number, so it takes a new one."""
+        vars(self)["serial"] = replace(self).serial
+        self.definition.forget()
+
     def __call__(self, *inputs: Any, **params: Any) -> Any:
         """As a step of another definition."""
         if not any(isinstance(each, Value) for each in (*inputs, *params.values())):
@@ -165,11 +175,13 @@ class OwnOperator(Operator):
                 f"{self.name} is a definition. For its result on arrays, call "
                 f"conformance.reference({self.name}, {', '.join(self.inputs)})."
             )
-        assert isinstance(self.definition, _Definition)
         return self.definition.function(*inputs, **params)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}({', '.join([*self.inputs, *self.parameters])})>"
+
+
+_alive: WeakSet[OwnOperator] = WeakSet()
 
 
 def _values_to_try(parameter: Parameter, given: Any) -> list[Any]:
@@ -312,8 +324,9 @@ def operator(
     except UsageError as error:
         raise UsageError(f"{function.__name__}: {error}") from error.__cause__
     vars(made).update(__module__=function.__module__, __doc__=function.__doc__)
-    if made.name in OWN_OPERATORS:  # another definition may call it, and now means something else
-        forget_graphs()
-        forget_shortcuts()
+    for earlier in list(_alive):  # it may call this one, and now mean something else
+        earlier.forget()
+    forget_shortcuts()
+    _alive.add(made)
     OWN_OPERATORS[made.name] = made
     return made

@@ -246,3 +246,19 @@ def test_a_mistake_in_a_call_is_explained(fused):
     ):
         with pytest.raises(UsageError, match=said):
             call()
+
+
+def test_cases_follow_the_named_axes():
+    @conformance.operator(x="... n 2", table="n k", mask="...", scale=[0.5, 3])
+    def pairs(x, table, mask, scale):
+        return ops.where(mask[..., None], x.sum(-1) @ table, 0) * scale
+
+    seen = set()
+
+    def kernel(x, table, mask, scale):
+        assert x.shape == (*mask.shape, len(table), 2) and mask.dtype == bool
+        seen.add((scale, len(table) > 60))
+        return np.where(mask[..., None], x.sum(-1) @ table, 0) * np.float32(scale)
+
+    conformance.check(kernel, "pairs", isolate=False, values=(-4, 4)).require()
+    assert seen == {(0.5, False), (0.5, True), (3, False), (3, True)}

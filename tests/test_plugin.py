@@ -183,7 +183,7 @@ def test_an_unrelated_run_imports_nothing_heavy(run, pytester, monkeypatch):
     pytester.makepyfile(
         "import sys\n"
         "def test_it():\n"
-        "    ours = {name for name in sys.modules if name.startswith(('conformance', 'numpy', 'hypothesis'))}\n"
+        "    ours = {m for m in sys.modules if m.startswith(('conformance', 'numpy', 'hypothesis'))}\n"
         "    assert ours == {'conformance', 'conformance.plugin'}"
     )
     pytester.runpytest_subprocess(*PLUGIN).assert_outcomes(passed=1)

@@ -59,6 +59,8 @@ class Cases:
         batch = tuple(draw.side() for _ in range(draw.choice(1, 2, 1, 0)))
         if main == BATCH or not self.names:
             batch = (*batch[1:], max(draw.length(), 1))
+        elif not batch and BATCH in map(str.strip, self.dims.values()):  # a mask needs an axis
+            batch = (draw.side(),)
         operands: dict[str, Operand] = {
             name: draw.operand(shape, self.role(name), "bool" if name in MASKS else None)
             for name, shape in self.shapes(lengths, batch).items()

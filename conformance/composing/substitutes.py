@@ -67,7 +67,5 @@ SUBSTITUTES: dict[str, Definition] = {
     "minimum": minimum,
     "max": largest,
     "min": smallest,
-    "clip": partial(
-        arithmetic.clip, _pick={arithmetic.maximum: maximum, arithmetic.minimum: minimum}.__getitem__
-    ),
+    "clip": partial(arithmetic.clip, _pick=lambda pick: maximum if pick is arithmetic.maximum else minimum),
 }

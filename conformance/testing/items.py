@@ -23,11 +23,10 @@ from conformance.checking.outcome import Check
 from conformance.declarations import Operator
 from conformance.errors import UsageError, unknown_name
 from conformance.graphs import graph_of
-from conformance.plugin import RECORD
 from conformance.reports.model import Finding
 from conformance.testing.expectations import Expectation, expectations_of, listed, unexpected, unmet
 from conformance.testing.memory import Memory, Remembered, key_of
-from conformance.testing.session import record_of
+from conformance.testing.session import RECORD, record_of
 from conformance.witnesses import load
 
 _PLUGINS_OWN = {"out": "Use pytest --conformance-report DIR.", "replay": "Failing witnesses are replayed."}
@@ -129,7 +128,7 @@ def as_test(
             raise UsageError(f"as_test takes no {name}. {_PLUGINS_OWN[name]}")
         if name not in (known := inspect.signature(check).parameters):
             raise unknown_name("option of as_test", name, [*known, "xfail"])
-    functions = function if isinstance(function, Mapping) else {operator: function}
+    functions: Mapping[Any, Any] = function if isinstance(function, Mapping) else {operator: function}
     dtypes = dict.fromkeys(dtype_named(each).name for each in listed(dtype))
     expectations = expectations_of(xfail)
     tests = [
@@ -145,7 +144,8 @@ def as_test(
                 f"The expected failure {each.reason!r} names no operator and dtype of this test."
             )
 
-    def test(self: Any = None, /, *, request: pytest.FixtureRequest, conformance_test: _Test) -> None:
+    def test(pytestconfig: Any, request: pytest.FixtureRequest, conformance_test: _Test) -> None:
+        # The first argument is spare: in a class, it takes `self`.
         conformance_test.run(request.node)
 
     ids = [f"{each.operator.name}-{each.dtype}" for each in tests]

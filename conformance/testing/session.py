@@ -5,14 +5,17 @@ from __future__ import annotations
 import base64
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from conformance.reports.folder import check_writable, write_report
 from conformance.reports.model import Results
+
+RECORD = pytest.StashKey[str]()  # what a test leaves for the report
 
 
 def record_of(results: Results, witnesses: Mapping[str, bytes]) -> str:
@@ -56,6 +59,18 @@ def merged(by_item: Mapping[str, Results], unchecked: Mapping[str, str], *, part
         coverage=[replace(row, target=column) for column, each in parts for row in each.coverage],
         findings=sorted(findings, key=lambda finding: -finding.harm),
     )
+
+
+class Carrier:
+    """Puts what a test leaves onto its report, which xdist takes to the controller."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        report.is_conformance = item.get_closest_marker("conformance") is not None
+        if report.when == "call":
+            report.conformance_record = item.stash.get(RECORD, None)
+        return report
 
 
 class SessionReport:
