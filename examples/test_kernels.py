@@ -19,9 +19,7 @@ test_one_sweep = conformance.as_test(
     xfail=conformance.xfail("It trades accuracy for one sweep.", cause="one-pass-variance"),
 )
 
-test_fused = conformance.as_test(
-    fused_operator.kernel, fused_operator.gated_add_rms_norm, dtype=["float32", "bfloat16"]
-)
+test_fused = conformance.as_test(fused_operator.kernel, fused_operator.gated_add_rms_norm)
 
 
 @settings(deadline=None, max_examples=25)

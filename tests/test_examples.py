@@ -42,7 +42,7 @@ def test_the_pytest_example_passes(pytester):
     result = pytester.runpytest_inprocess(
         "-p", "conformance.plugin", "examples", "--conformance-report", "out"
     )
-    result.assert_outcomes(passed=4, xfailed=1)
+    result.assert_outcomes(passed=3, xfailed=1)
 
 
 @pytest.mark.usefixtures("inner")

@@ -55,7 +55,7 @@ class _Test:
 
         def showing(findings: Iterable[Finding]) -> Check:
             own = [replace(each, replay=_command(item, seed_of(each))) for each in findings]
-            return replace(result, results=replace(result.results, findings=own))
+            return replace(result, findings=own, results=replace(result.results, findings=own))
 
         if item.config.getoption("conformance_report", None) is not None:
             item.stash[RECORD] = record_of(showing(result.findings).results, result.witnesses)
