@@ -2,41 +2,25 @@
 
 from __future__ import annotations
 
-import gc
 import os
-import sys
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from conformance import witnesses
-from conformance.calls import Call
 from conformance.catalogue import operator_named
 from conformance.checking import bindings
-from conformance.checking.battery import Batch, Battery
-from conformance.checking.blaming import findings_of
+from conformance.checking.conducting import Terms, conduct
 from conformance.checking.hosts import TIMEOUT, Host
-from conformance.checking.kernels import NO_GRADIENT, Kernel, Subjects
+from conformance.checking.kernels import Kernel
 from conformance.checking.libraries import LIBRARIES, Library
 from conformance.checking.limits import Limits
 from conformance.checking.outcome import Check
 from conformance.checking.replaying import Invocation
-from conformance.checking.sittings import Sitting
-from conformance.checking.untested import untested
-from conformance.declarations import FLOATS, Operator
+from conformance.declarations import Operator
 from conformance.errors import UsageError, unknown_name
-from conformance.graphs import forget_graphs
-from conformance.lineup import Lineup
 from conformance.reports.folder import check_writable, write_report
-from conformance.reports.model import PASSING, Coverage, Results
-from conformance.trials import Trial
-from conformance.truths import declared_arithmetic
-
-_REPEATS = {"cpu": 2, "cuda": 64}  # of each signature's cases. Threads race on a GPU
 
 
 def check(
@@ -71,13 +55,13 @@ def check(
     `dtype` and the options from `ndim` to `values` state its limits: it is never called outside them.
     """
     options = _unusual(locals())
-    started, operator = time.monotonic(), operator_named(operator)
+    operator = operator_named(operator)
     if not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     if out is not None:
         check_writable(Path(out))
-    given = None if backward is None or isinstance(backward, bool) else backward
-    fixed, own = bindings.split_params(operator, list(filter(None, (function, given))), params or {})
+    given = [] if backward is None or isinstance(backward, bool) else [backward]
+    fixed, own = bindings.split_params(operator, [function, *given], params or {})
     forward = bindings.bind_forward(function, operator, own)
     chosen, device = _library(function, library, device)
     limits = Limits.of(
@@ -92,94 +76,28 @@ def check(
         broadcasts=broadcasts,
         values=values,
     )
-    kernel = Kernel(
-        forward, given and bindings.bind_backward(given, forward, operator), chosen, device, limits
-    )
-    if backward and not (operator.differentiable and (given or chosen.has_autograd)):
-        lack = (
-            f"{chosen.name} has no autograd. Pass backward(dy, *inputs)"
-            if operator.differentiable
-            else f"{operator.name} has no gradient"
-        )
-        raise UsageError(f"{lack}.")
-    has_gradient = operator.differentiable and backward is not False and (given or chosen.has_autograd)
-    declared = declared_arithmetic(accumulator, intermediates)
-    stored = [
-        witnesses.load(Path(path), operator)
-        for path in ([replay] if isinstance(replay, str | os.PathLike) else replay)
-    ]
-    invocation = Invocation(function, operator, options)
-
-    rows, found, trials = [], [], list[Trial]()
+    reverse = bindings.bind_backward(given[0], forward, operator) if given else None
+    kernel = Kernel(forward, reverse, chosen, device, limits)
+    paths = [replay] if isinstance(replay, str | os.PathLike) else replay
+    stored = [witnesses.load(Path(path), operator) for path in paths]
+    terms = Terms(_gradients(kernel, backward), accumulator, intermediates, strict, seed, stored)
     # A library that compiles keeps what it has compiled only in this process.
-    with (
-        Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host,
-        _collecting_rarely(),
-    ):
-        subjects = Subjects(kernel, host, declared)
-        for name in limits.dtypes:
-            for gradient in (False, True)[: 1 + bool(has_gradient and name in FLOATS)]:
-                battery = Battery(
-                    limits, name, gradient, seed, on_gpu=device != "cpu", exact_sums=accumulator is None
-                )
-                if not (batches := list(battery.batches())):
-                    raise UsageError(
-                        f"These limits leave no {'gradient ' * gradient}case of {operator.name}. See that they agree with one another."
-                    )
-                first = [_replayed(each) for each in stored if _kind(each.sample.call) == (name, gradient)]
-                sitting = Sitting(
-                    subjects, first + batches, may_round=intermediates is None, repeats=_REPEATS[device]
-                )
-                row, shown = findings_of(
-                    sitting, Coverage(operator.name, kernel.name, name, gradient, 0, 0, {}, {}, 0)
-                )
-                rows.append(row)
-                found += [(invocation.presented(each, trial), file) for each, file, trial in shown]
-                trials += sitting.trials
-        notes = untested(kernel, rows, trials)
-    forget_graphs()
-
-    findings = sorted((each for each, _ in found), key=lambda each: (each.grade in PASSING, each.gradient))
-    if all(each.grade in PASSING for each in findings):
-        _require_evidence(rows, demands_gradient=bool(backward))
-    results = Results(
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        seed=seed,
-        profile="check",
-        seconds=round(time.monotonic() - started, 1),
-        partial=False,
-        environment=Lineup([], sys.executable, versions={chosen.name: chosen.module.__version__}).environment,
-        targets=[kernel.name],
-        absent={},
-        left_out=notes,
-        operators=[operator.name],
-        coverage=rows,
-        conventions=[],
-        findings=findings,
-    )
-    result = Check(findings, results, {each.witness.path: file for each, file in found}, notes, strict)
+    with Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host:
+        found = conduct(kernel, terms, host, Invocation(function, operator, options))
     if out is not None:
-        write_report(results, result.witnesses, Path(out))
-    return result
+        write_report(found.results, found.witnesses, Path(out))
+    return found
 
 
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """A check holds thousands of graphs, and the usual collections would walk them again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(50_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-def _kind(call: Call) -> tuple[str, bool]:
-    return call.dtype.name, call.gradient
-
-
-def _replayed(stored: witnesses.Stored) -> Batch:
-    return Batch(0, order_proof=[stored.sample]) if stored.order_proof else Batch(0, hard=[stored.sample])
+def _gradients(kernel: Kernel, backward: object) -> bool | None:
+    operator, library = kernel.limits.operator, kernel.library
+    if backward is None or backward is False:
+        return None if backward is None and operator.differentiable and library.has_autograd else False
+    if not operator.differentiable:
+        raise UsageError(f"{operator.name} has no gradient.")
+    if not (kernel.backward or library.has_autograd):
+        raise UsageError(f"{library.name} has no autograd. Pass a function backward(dy, *inputs).")
+    return True
 
 
 def _unusual(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -202,19 +120,3 @@ def _library(function: Any, name: str | None, device: str | None) -> tuple[Libra
     if str(device) not in library.devices:
         raise UsageError(f"{name} has no device {device!r}. It has {' and '.join(library.devices)}.")
     return library, str(device)
-
-
-def _require_evidence(rows: Sequence[Coverage], *, demands_gradient: bool) -> None:
-    for row in rows:
-        has_no_autograd = (
-            row.gradient and not row.cases and all(each.startswith(NO_GRADIENT) for each in row.skipped)
-        )
-        if row.conclusive or (has_no_autograd and not demands_gradient):
-            continue
-        what = f"{row.dtype}{' gradient' * row.gradient}"
-        if not row.cases:
-            raise UsageError(f"No {what} case ran: {max(row.skipped, key=row.skipped.__getitem__)}.")
-        raise UsageError(
-            f"None of the {row.cases} {what} cases within these limits is conclusive, so a pass would prove "
-            "nothing. Widen values= or shape=, or declare a wider accumulator."
-        )

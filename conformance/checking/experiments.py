@@ -155,14 +155,12 @@ def _ignores(grader: Grader, trial: Trial, name: str, length: int, part: slice) 
     ):
         return None
     moved = stayed = 0
-    for marks, *arrays in zip(
-        outside(grader, trial), old, new, values_of(trial), values_of(other), strict=True
-    ):
+    every = zip(outside(grader, trial), old, new, values_of(trial), values_of(other), strict=True)
+    for marks, old_true, new_true, old_got, new_got in every:
         if marks is not None:
-            old_true, new_true, old_got, new_got = arrays
             should = np.abs(new_true - old_true) > np.abs(old_true) / 32
-            moved += np.count_nonzero(should)
-            stayed += np.count_nonzero(should & (old_got == new_got))
+            moved += int(should.sum())
+            stayed += int((should & (old_got == new_got)).sum())
     return 2 * stayed >= moved if moved else None
 
 

@@ -2,6 +2,8 @@
 
 from conformance.causes import Cause
 
+_WHOLE_BLOCKS = "If it takes only whole blocks, state multiple_of=."
+
 NO_ARRAY = Cause(
     "returns-no-array",
     "error",
@@ -50,13 +52,13 @@ STRIDES = Cause(
     "wrong-strides",
     "wrong",
     "The function reads an array as if it were contiguous.",
-    "Index with each array's own strides, or copy it first. If it takes no other layout, state contiguous=True.",
+    "Index with each array's own strides, or copy it. If it takes no other layout, state contiguous=True.",
 )
 DROPPED_TAIL = Cause(
     "dropped-tail",
     "wrong",
     "The last elements along an axis are never read.",
-    "Round the number of blocks up, and mask the last one. If it takes only whole blocks, state multiple_of=.",
+    f"Round the number of blocks up, and mask the last one. {_WHOLE_BLOCKS}",
 )
 DROPPED_START = Cause(
     "dropped-start",
@@ -69,7 +71,7 @@ TAIL = Cause(
     "wrong",
     "Whole blocks are right and a partial last block is not: its mask, padding or count is wrong.",
     "Mask the padding with a value that changes nothing (0 in a sum, -inf in a maximum, and again after "
-    "subtracting a mean), and divide by the true length. If it takes only whole blocks, state multiple_of=.",
+    f"subtracting a mean), and divide by the true length. {_WHOLE_BLOCKS}",
 )
 BLOCKS = Cause(
     "blocks-miscombined",
@@ -80,13 +82,13 @@ BLOCKS = Cause(
 MASKED_BLOCK = Cause(
     "masked-block-gives-nan",
     "wrong",
-    "A block in which everything is masked gives NaN, as from -inf - (-inf), although its row has live elements.",
+    "A fully masked block gives NaN, as from -inf - (-inf), although its row has live elements.",
     "Subtract 0 while the running maximum is -inf.",
 )
 EPS = Cause(
     "eps-differs",
     "wrong",
-    "The result is wrong only where the input is so small that eps matters, so eps has another value or place.",
+    "Only small input is wrong, as when an epsilon is added, or has another value or place.",
     "Use the same eps in the same place, forward and backward.",
 )
 SCALED = Cause(

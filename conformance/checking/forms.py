@@ -155,7 +155,7 @@ def _is_of_its_kind(limits: Limits, name: str, operand: Operand) -> bool:
     return not has_two_kinds or (operand.dtype is None) == (name in limits.as_floats)
 
 
-def _is_valid(operator: Operator, signature: Signature, dtype: str) -> bool:
+def _is_valid(operator: Operator, signature: Signature, dtype: str, objects: Callable[[str], None]) -> bool:
     arrays = {
         name: np.broadcast_to(np.zeros((), DTYPES[each.dtype or dtype]), each.shapes)  # type: ignore[arg-type]
         for name, each in signature.operands.items()
@@ -163,7 +163,8 @@ def _is_valid(operator: Operator, signature: Signature, dtype: str) -> bool:
     params = signature.params
     try:
         graph_of(Call(operator, arrays, params))
-    except (Refused, UsageError):
+    except (Refused, UsageError) as error:
+        objects(str(error))
         return False
     if not params.get("ddof") or "axis" not in operator.parameters:
         return True
@@ -179,8 +180,12 @@ def signature_within(
     dtype: str | None = None,
     resize: Resize | None = None,
     wanted: Callable[[Signature], bool] = lambda signature: True,
+    objects: Callable[[str], None] = lambda message: None,
 ) -> Signature | None:
-    """One draw, with contiguous arrays. None if it cannot be made to fit, or is not `wanted`."""
+    """One draw, with contiguous arrays. None if it cannot be made to fit, or is not `wanted`.
+
+    `objects` is told why the definition refuses a draw.
+    """
     operator, dtype = limits.operator, dtype or limits.dtypes[0]
     draw = Draw(index_below, size, PROFILES["quick"], integer=dtype not in FLOATS, gradient=gradient)
     drawn = operator.cases(draw)
@@ -209,7 +214,7 @@ def signature_within(
         return None
     laid = {name: each._replace(shapes=shapes[name], layout=Layout()) for name, each in operands.items()}
     signature = Signature(laid, params)
-    return signature if wanted(signature) and _is_valid(operator, signature, dtype) else None
+    return signature if wanted(signature) and _is_valid(operator, signature, dtype, objects) else None
 
 
 def shapes_of(signature: Signature) -> dict[str, Shape]:

@@ -27,8 +27,8 @@ def is_failure(assessment: Assessment) -> bool:
 
 
 class Grader:
-    """`plain` are the trials on ordinary values, and `bases` one of each signature, with the length of the axis
-    that it is about. `may_round` is False where the intermediates are declared."""
+    """`plain` are the trials on ordinary values. `bases` has one for each signature, with the length of the
+    axis that it is about. `may_round` is False where the intermediates are declared."""
 
     def __init__(
         self, subjects: Subjects, plain: Sequence[Trial], bases: Sequence[tuple[Trial, int]], may_round: bool

@@ -67,6 +67,26 @@ class Kernel:
     def name(self) -> str:
         return name_of(self.forward.function)
 
+    def limits_for(self, gradient: bool) -> Limits:
+        """What a backward function is not told, it must assume, so that stays at its default."""
+        limits, operator = self.limits, self.limits.operator
+        if not gradient or not self.backward:
+            return limits
+        held = {
+            ours: operator.parameters[ours].default
+            if parameter.default is parameter.empty
+            else parameter.default
+            for parameter, ours in self.forward.slots
+            if ours in limits.named
+            and ours not in (*self.backward.names, *operator.differentiable)
+            and (ours not in operator.tensors or parameter.default is None)
+        }
+        held = {
+            name: value for name, value in held.items() if isinstance(value, int | float | str | tuple | None)
+        }
+        named = {name: need for name, need in limits.named.items() if name not in held}
+        return replace(limits, fixed={**limits.fixed, **held}, named=named)
+
     def serve(self, request: Request) -> Outcome:
         with self.library.holding(list(request.arrays.values())):
             given = [*request.arrays.items(), *(("cotangent", each) for each in request.cotangents)]
@@ -181,7 +201,7 @@ class Subjects:
         """Arrays that it allocates without values hold this one."""
 
         def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
-            admitted = list(map(self.kernel.limits.admits, samples))
+            admitted = list(map(self.kernel.limits_for(samples[0].call.gradient).admits, samples))
             found = iter(self.host.run([_request(each, fill) for each in compress(samples, admitted)]))
             return [next(found) if each else Outcome("skipped", message=OUTSIDE_LIMITS) for each in admitted]
 

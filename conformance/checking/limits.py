@@ -67,6 +67,9 @@ class Limits:
             (sizes.shape_pattern, sizes.by_array("shape", shape, arrays, arrays[:1])),
             (sizes.multiples_pattern, sizes.by_array("multiple_of", multiple_of, arrays, arrays[:1])),
         )
+        shapes = [(name, read(each)) for read, given in stated for name, each in given.items()]
+        if "groups" in fixed and fixed["groups"] > 1 and operator.name == "group_norm":
+            shapes.append(("x", Pattern((None, *sizes.multiples_pattern(fixed["groups"]).last), (), True)))
         data = [*operator.inputs, *operator.differentiable]
         return cls(
             operator,
@@ -75,7 +78,7 @@ class Limits:
             {name: need for name, need in named.items() if name not in fixed},
             as_floats,
             _ranks(ndim),
-            [(name, read(each)) for read, given in stated for name, each in given.items()],
+            shapes,
             contiguous,
             broadcasts,
             {name: _range(each) for name, each in sizes.by_array("values", values, arrays, data).items()},

@@ -1,4 +1,4 @@
-"""What kernels get wrong, as variants. They follow from an operator's parameters, so a user's own has them."""
+"""What kernels get wrong, as variants. Most follow from parameters, so a user's operator has them too."""
 
 from __future__ import annotations
 

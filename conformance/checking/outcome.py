@@ -38,12 +38,13 @@ class Check:
             raise AssertionError(str(self))
 
     def _headline(self) -> str:
+        (function,), (operator,) = self.results.targets, self.results.operators
         rows = [row for row in self.results.coverage if row.cases]
         dtypes = ", ".join(dict.fromkeys(row.dtype for row in rows))
         directions = "forward and backward" if any(row.gradient for row in rows) else "forward"
         cases, conclusive = sum(row.cases for row in rows), sum(row.conclusive for row in rows)
         return (
-            f"{'PASSED' if self.passed else 'FAILED'}  {self.results.targets[0]} as {self.results.operators[0]}, "
+            f"{'PASSED' if self.passed else 'FAILED'}  {function} as {operator}, "
             f"{dtypes}, {directions}: {wording.counted(cases, 'case')}, {conclusive:,} conclusive"
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -114,14 +115,19 @@ def arranged(base: Sample, length: int, source: Source) -> Iterator[Sample]:
         return
     call = base.call
     eps = call.params.get("eps", getattr(call.operator.parameters.get("eps"), "default", 0)) or 1e-5
+    for is_hidden in (np.arange(length) < 2 * length // 3, np.arange(length) >= length // 3):  # whole blocks
+        mask = call.arrays.get("mask")
+        if isinstance(mask, np.ndarray) and mask.shape[-1:] == (length,):
+            values = ~is_hidden if mask.dtype.kind == "b" else np.where(is_hidden, -np.inf, 0)
+            yield base.with_arrays(
+                {**call.arrays, "mask": np.broadcast_to(values, mask.shape).astype(mask.dtype)}
+            )
+        elif "logits_masked" in call.operator.recipes:
+            yield changed(base, length, {names[0]: partial(np.where, is_hidden, -np.inf)})
     for turn, change in enumerate(_arrangements(source, eps)):
         for name in dict.fromkeys([names[0], names[turn % len(names)]]):
             changes = dict.fromkeys(names, np.abs) if change is _swamped else {}
             yield replace(changed(base, length, changes | {name: change}), ordinariness=0.8)
-    if "logits_masked" in call.operator.recipes:  # whole blocks that are masked, before and after the rest
-        for sign in (1, -1):
-            hide = {names[0]: lambda lines, sign=sign: np.where(_slope(lines)[::sign] < 8, -np.inf, lines)}
-            yield replace(changed(base, length, hide), ordinariness=0.8)
 
 
 def _few(places: list[int], rest: float, paired: bool) -> Lines:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from conformance.catalogue.statistics import reduced_axes
@@ -18,12 +19,13 @@ SHORT = (2, 3, 5, 4, 7, 6)
 MEDIUM = (67, 75, 100, 131, 150, 197, 259)  # one block or a few, and a tail
 _LONG = (4099, 8197)
 TALL = 1031
+_EDGES = (513, 1024, 20011)  # a tail of one, no tail for any usual block, and more than any usual block
 _GRID = 2**16 + 3  # past the second and third axes of a CUDA grid
 # Several blocks along two axes at once, by the number of axes.
 _RAGGED = {1: (1000,), 2: (70, 150), 3: (131, 37, 150), 4: (133, 8, 150, 5)}
 _ATTEMPTS = 100
 _LOOKS = 3  # signatures, of which the one with the newest parameters is taken
-_USUAL_ELEMENTS, _HEAVY_ELEMENTS, _MOST_ELEMENTS = 2**16, 5 * 2**16, 2**26
+_USUAL_ELEMENTS, _HEAVY_ELEMENTS, _MOST_ELEMENTS = 2**16, 5 * 2**16, 2**23
 
 
 class Plan(NamedTuple):
@@ -46,6 +48,7 @@ class Planner:
     def __init__(self, limits: Limits, dtype: str, gradient: bool, source: Source, on_gpu: bool) -> None:
         self.limits, self.dtype, self.gradient, self.source = limits, dtype, gradient, source
         self.on_gpu, self.has_axis = on_gpu, "axis" in limits.operator.parameters
+        self.objection = ""  # the definition's, to the last draw that it refused
         self._seen: Counter[Any] = Counter()
 
     def signatures(self) -> Iterator[tuple[Plan, Signature, int]]:
@@ -56,18 +59,22 @@ class Planner:
             counts.append(len(_inner(axes)))
             return [min(each.length, 2) for each in axes]
 
-        least = self._draw("tiny", shortest, bool, 10 * _ATTEMPTS) or self._draw(
-            "tiny", None, bool, 40 * _ATTEMPTS
-        )
-        if not least:
+        def is_bearable(signature: Signature) -> bool:
+            if (elements := forms.elements(signature)) > _MOST_ELEMENTS:
+                limit = f"and the limit is {_MOST_ELEMENTS:,}. Leave the number of rows free."
+                raise UsageError(f"These sizes make {elements:,} elements a call, {limit}")
+            return True
+
+        least = self._draw("tiny", shortest, is_bearable, 10 * _ATTEMPTS)
+        if not (least := least or self._draw("tiny", None, is_bearable, 40 * _ATTEMPTS)):
             return
-        if (elements := forms.elements(least)) > _MOST_ELEMENTS:
-            raise UsageError(
-                f"These sizes make {elements:,} elements a call, and the limit is {_MOST_ELEMENTS:,}."
-            )
+        elements, drawn = forms.elements(least), list[Signature]()
         for plan in self._plans(max(counts, default=1), elements):
-            if found := self._signature(plan._replace(most=max(plan.most, 3 * elements))):
-                yield plan, *found
+            if found := self._signature(plan._replace(most=max(plan.most, 3 * elements, 5 * plan.stretch))):
+                is_spare = found[0] in drawn and not (plan.patterns or plan.layouts or plan.every_recipe)
+                if not (is_spare and elements > _USUAL_ELEMENTS):
+                    drawn.append(found[0])
+                    yield plan, *found
 
     def _plans(self, axes: int, least: int) -> Iterator[Plan]:
         pick, turns = self.source.pick, range(3 if self.has_axis else min(axes, 4))
@@ -78,6 +85,7 @@ class Planner:
         yield from (Plan(blocks="aligned"), Plan(blocks="ragged"), Plan(blocks="ragged", turn=1))
         for turn in turns:
             yield Plan(stretch=TALL if turn % 2 else pick(*_LONG), turn=turn, patterns=turn < 2)
+        yield from (Plan(stretch=length) for length in _EDGES[: 2 + self.has_axis])
         if least > _USUAL_ELEMENTS // min(MEDIUM):  # rows so long that no plan so far has had many
             yield Plan(stretch=min(MEDIUM), turn=1, most=_HEAVY_ELEMENTS)
         for turn in turns[:2] if self.on_gpu else ():
@@ -91,7 +99,14 @@ class Planner:
 
         draws = (
             forms.signature_within(
-                self.limits, index_below, size, self.gradient, dtype=self.dtype, resize=resize, wanted=wanted
+                self.limits,
+                index_below,
+                size,
+                self.gradient,
+                dtype=self.dtype,
+                resize=resize,
+                wanted=wanted,
+                objects=partial(setattr, self, "objection"),
             )
             for _ in range(attempts)
         )
@@ -100,11 +115,13 @@ class Planner:
     def _signature(self, plan: Plan) -> tuple[Signature, int] | None:
         # Shorter lengths are tried where a plan's own make the arrays too large.
         for divisor in (1, 2, 4) if plan.resizes else (1,):
-            found = []
+            found: list[Signature] = []
             while len(found) < _LOOKS and (signature := self._sized(plan, divisor)):
                 found.append(signature)
             if found:
                 kind = plan.blocks or plan.resizes
+                if plan.patterns or plan.layouts:  # these are about the arrays, so they take all there are
+                    found = [max(found, key=lambda each: len(each.operands))]
                 signature = min(
                     found, key=lambda each: sum(self._seen[kind, trait] for trait in _traits(each))
                 )

@@ -65,11 +65,7 @@ def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
             return
         if any(map(_differs, values_of(one), _unshuffled(values_of(two), length, order))):
             first, second = true_values(one), true_values(two)
-            if (
-                not first
-                or not second
-                or not all(map(np.array_equal, first, _unshuffled(second, length, order)))
-            ):
+            if not first or not second or any(map(_differs, first, _unshuffled(second, length, order))):
                 return  # the order is part of the operator
             yield from [
                 each for each in (one, two) if not each.answer.fit.passed and not grader.wide_excuse(each)

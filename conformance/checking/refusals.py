@@ -57,9 +57,9 @@ def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
         return f"If it takes only some ranks, state ndim={ranks[0] if len(ranks) == 1 else tuple(ranks)}."
     if all(map(is_strided, failed)):
         return "If it takes only contiguous arrays, state contiguous=True."
-    for name in working[0].sample.call.params:
+    for name, value in working[0].sample.call.params.items():
         if separates(lambda trial, name=name: trial.sample.call.params.get(name)):  # type: ignore[misc]
-            return f"If it takes only some values of {name}, state params={{{name!r}: {working[0].sample.call.params[name]!r}}}."
+            return f"If it takes only some values of {name}, state params={ {name: value} }."
     return "If it takes only some sizes or values, state shape=, multiple_of= or values=."
 
 

@@ -64,7 +64,7 @@ def _entry(given: Any) -> Entry:
     if lengths and all(is_count(each, 0) for each in lengths):
         return sorted(map(int, lengths))
     raise UsageError(
-        f"shape holds {given!r}. An axis is None, a length up to {LONGEST:,}, a list or range of them, or a name."
+        f"shape holds {given!r}. An axis is None, a name, a length up to {LONGEST:,}, or several."
     )
 
 

@@ -96,6 +96,7 @@ def words(options: Mapping[str, Any]) -> Iterator[str]:
         elif name == "backward" and isinstance(value, bool):
             yield f"{option}={'autograd' if value else 'none'}"
         elif name in ("dtype", "accumulator", "intermediates"):
-            yield f"{option}={','.join(each if isinstance(each, str) else dtype_named(each).name for each in _several(value))}"
+            names = (each if isinstance(each, str) else dtype_named(each).name for each in _several(value))
+            yield f"{option}={','.join(names)}"
         else:
             yield f"{option}={','.join(map(str, _several(value)))}"

@@ -111,7 +111,7 @@ def best_suspect(
 ) -> Found | None:
     tried = list(dict.fromkeys([*leads, *spread(failing)]))
     for lead in leads:
-        lineup, ranked = Lineup(grader, lead), []
+        lineup, ranked = Lineup(grader, lead), list[tuple[int, int, int, Suspect]]()
         for suspect in _suspects(lead, vague=vague):
             if not lineup.fits(suspect, lead):
                 continue

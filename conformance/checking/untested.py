@@ -20,7 +20,8 @@ def _gradients(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -
     ]
     backward = [each for each in ran if each.sample.call.gradient]
     if reasons:
-        yield f"{'some ' * bool(backward)}gradients, since {reasons[0].removeprefix(NO_GRADIENT)}; pass backward="
+        why = reasons[0].removeprefix(NO_GRADIENT)
+        yield f"{'some ' * bool(backward)}gradients, since {why}; pass backward="
     elif not any(row.gradient for row in rows):
         yield "gradients; pass backward="
     pairs = (zip(each.sample.call.wrt, each.answer.got, strict=False) for each in backward)
@@ -50,9 +51,8 @@ def _values(limits: Limits) -> Iterator[str]:
         yield f"magnitudes over {USUAL_LARGEST:.0e}, subnormals and +inf; values=(-inf, inf) adds them"
 
 
-def untested(kernel: Kernel, rows: Sequence[Coverage], trials: Sequence[Trial]) -> list[str]:
+def untested(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> list[str]:
     limits, operator = kernel.limits, kernel.limits.operator
-    ran = [each for each in trials if each.outcome.status == "returned"]
     notes = [*_gradients(kernel, rows, ran), *_shapes(limits, ran), *_values(limits)]
     notes += [f"dtypes other than {', '.join(limits.dtypes)}"]
     if kernel.library.has_strides and not any(map(is_strided, ran)):
