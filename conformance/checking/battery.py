@@ -37,6 +37,10 @@ class Batch:
     hard: list[Sample] = field(default_factory=list)
     order_proof: list[Sample] = field(default_factory=list)
 
+    @property
+    def samples(self) -> list[Sample]:
+        return [*self.plain, *self.hard, *self.order_proof]
+
 
 def cost_of(sample: Sample) -> int:
     return max(sample.call.size, sum(map(work, graph_of(sample.call).outputs)) // _STEPS_PER_ELEMENT, 1)

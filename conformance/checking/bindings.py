@@ -19,7 +19,7 @@ OUT = "out"  # an array that the function is to fill
 OUTPUT = "output"  # the forward result, for a backward function
 
 _ALIASES = {
-    "axis": "dim axes",
+    "axis": "dim axes dims",
     "keepdims": "keepdim",
     "ddof": "correction",
     "eps": "epsilon",
@@ -30,7 +30,12 @@ _ALIASES = {
     "target": "labels targets",
     "weight": "gamma scale gain weights w g",
     "weights": "weight w",
-    "bias": "beta b",
+    "bias": "beta b offset",
+    "decimals": "ndigits",
+    "dtype": "new_dtype",
+    "ord": "p",
+    "negative_slope": "alpha",
+    "num": "steps",
     "query": "q",
     "key": "k",
     "value": "v",
@@ -38,6 +43,10 @@ _ALIASES = {
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _GATHERING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _MOST_DEPTH = 3  # of the helpers whose code is read
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    return name, *_ALIASES.get(name, "").split()
 
 
 def name_of(function: Any) -> str:
@@ -100,9 +109,7 @@ def _meaning(parameter: Parameter, known: Sequence[str]) -> str | None:
     # A letter with a number for its default is more likely a block size than an array.
     if len(parameter.name) == 1 and isinstance(parameter.default, int | float):
         return None
-    return next(
-        (ours for ours in known if parameter.name.lower() in (ours, *_ALIASES.get(ours, "").split())), None
-    )
+    return next((ours for ours in known if parameter.name.lower() in spellings(ours)), None)
 
 
 def _bound(

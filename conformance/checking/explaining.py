@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import numpy as np
 
 from conformance import reruns
-from conformance.checking import experiments, memory, precision, suspects
+from conformance.checking import experiments, lengths, memory, precision, suspects
 from conformance.checking.experiments import Found
 from conformance.checking.grading import Grader
 from conformance.diagnosis import default_cause
@@ -16,7 +16,8 @@ from conformance.references.rounding import OUTSIDE
 from conformance.trials import Trial
 
 _BLOCKED = 33  # a length that may hold a block and a tail
-_MODEST = 0.1  # the relative error up to which a narrow format is a likely cause
+_STALLS = 256  # where bfloat16 stops counting
+_MODEST = 0.125
 
 
 def plainest_first(trials: Sequence[Trial], plain: Container[Trial] = ()) -> list[Trial]:
@@ -38,14 +39,18 @@ def plainest_first(trials: Sequence[Trial], plain: Container[Trial] = ()) -> lis
     return sorted(trials, key=oddity)
 
 
+def _longest(trial: Trial) -> int:
+    return max((n for each in trial.sample.call.inputs for n in each.shape), default=0)
+
+
+def _is_modest(trial: Trial) -> bool:
+    """Whether a narrow accumulator could err by this much. It stalls only on long sums."""
+    return _longest(trial) > _STALLS or trial.answer.relative_error(trial.answer.fit, OUTSIDE) < _MODEST
+
+
 def _leads(failing: Sequence[Trial]) -> list[Trial]:
     """The plainest that is long enough for blocks, and the plainest of another signature."""
-    lengths = [
-        max((n for each in trial.sample.call.inputs for n in each.shape), default=0) for trial in failing
-    ]
-    first = next(
-        (trial for trial, length in zip(failing, lengths, strict=True) if length >= _BLOCKED), failing[0]
-    )
+    first = next((each for each in failing if _longest(each) >= _BLOCKED), failing[0])
     if experiments.is_strided(first) and not experiments.is_strided(failing[0]):
         first = failing[0]
     others = [each for each in failing if each.sample.call.signature != first.sample.call.signature]
@@ -70,21 +75,23 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     yield memory.unwritten_slab(grader, failing)
     yield on_leads(memory.earlier_calls)
     yield suspects.controlled_suspect(grader, leads, failing)
-    yield experiments.partial_block(grader, leads[0])
+    yield on_leads(lengths.partial_block)
     yield suspects.best_suspect(grader, leads, failing, passing, vague=False)
     yield on_leads(experiments.masked_block, every=True)
-    yield experiments.unread_elements(grader, leads[0])
+    yield lengths.unread_elements(grader, leads[0])
     if grader.plain.issuperset(leads):  # rounding would turn hard values into easy ones
         yield on_leads(experiments.rounded_inputs, every=True)
     yield suspects.best_suspect(grader, leads[:1], failing, passing, vague=True)
     yield on_leads(experiments.small_input, every=True)
-    yield on_leads(experiments.constant_factor, every=True)
-    is_modest = all(each.answer.relative_error(each.answer.fit, OUTSIDE) < _MODEST for each in leads)
-    if narrow_sums := suspects.narrow_format(failing, sums=True):
-        yield precision.narrow_accumulator(grader)
+    narrow_sums = suspects.narrow_format(failing, sums=True) if all(map(_is_modest, leads)) else None
+    yield narrow_sums and precision.narrow_accumulator(grader)
     yield suspects.narrow_format(failing, sums=False)
-    yield narrow_sums if is_modest else None
-    yield experiments.several_blocks(grader, leads[0])
+    yield on_leads(experiments.out_of_range, every=True)
+    yield narrow_sums if narrow_sums and not grader.rounds_steps else None
+    yield lengths.several_blocks(grader, leads[0])
+    yield experiments.common_factor(
+        grader, suspects.spread([each for each in failing if each in grader.plain], 6)
+    )
     if isolated := reruns.isolate(grader.subjects.usual, leads[0]):
         yield Found(*isolated, leads[0])
     yield Found(default_cause(leads[0].answer.fit), _right_parts(grader, leads[0]), leads[0])

@@ -85,6 +85,18 @@ MASKED_BLOCK = Cause(
     "A fully masked block gives NaN, as from -inf - (-inf), although its row has live elements.",
     "Subtract 0 while the running maximum is -inf.",
 )
+NO_CROSS_TERMS = Cause(
+    "missing-gradient-term",
+    "wrong",
+    "Each element's gradient lacks the terms that come from the rest of its row.",
+    "Each statistic of a row (mean, variance, normaliser) passes a term back to every element.",
+)
+ROWS_SCALED = Cause(
+    "wrong-normaliser",
+    "wrong",
+    "Each row is the true one times a factor of its own, so the statistic that divides it is wrong.",
+    "Compare the row's sum, variance or norm with a plain one.",
+)
 EPS = Cause(
     "eps-differs",
     "wrong",

@@ -54,6 +54,13 @@ class Grader:
                 self._known.setdefault((found.variants, found.arithmetic), found)
         return self._excuses[trial]
 
+    @property
+    def customs(self) -> list[Variants]:
+        """The customary formulas that excuse ordinary values. 16-bit steps leave room for any."""
+        excuses = filter(None, map(self._excuses.get, self.plain))
+        needed = sorted({each.variants for each in excuses if each.variants}, key=lambda each: each[0].cause)
+        return [] if self.rounds_steps else needed
+
     def allowance(self, answer: Answer, order_proof: bool = False) -> Arithmetic:
         """All that this kernel's arithmetic is granted."""
         granted = lenient(answer) if self.rounds_steps else loosest(answer.tight)

@@ -164,7 +164,12 @@ class Kernel:
             return np.array(value, request.result[1] if request.result[1] in FORMATS else None)
         if not hasattr(value, "dtype") or (array := self.library.store(value)).dtype.kind in "OUSc":
             raise _NoArray(f"it returns {'None' if value is None else f'a {type(value).__name__}'}")
-        return array
+        wanted = request.result[1]
+        return (
+            array.astype(wanted)
+            if array.dtype.kind == wanted.kind != "f" and not self.library.holds(wanted)
+            else array
+        )
 
     def _overwriting(self, results: list[Any], stored: list[Array | None]) -> tuple[str, str] | None:
         last, self._last = self._last, None

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from conformance.adapters.interop import to_numpy
-from conformance.references.formats import FORMATS, Array
+from conformance.references.formats import FORMATS, Array, DType
 
 _GUARD = 256  # elements after an array, where a kernel that lacks a bounds check reads or writes
 
@@ -56,6 +56,9 @@ class Library:
 
     def store(self, value: Any) -> Array:
         return np.array(to_numpy(value), order="C")
+
+    def holds(self, dtype: DType) -> bool:
+        return True
 
     def holding(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
         """The state in which the library keeps these arrays' dtypes."""
@@ -107,10 +110,8 @@ class _Jax(Library):
     def place(self, memory: Array, like: Array, device: str) -> tuple[Any, Any]:
         return memory, self.module.device_put(np.array(like), self.module.devices(device)[0])
 
-    def store(self, value: Any) -> Array:
-        array = super().store(value)
-        has_no_int64 = array.dtype == np.int32 and not self.module.config.jax_enable_x64
-        return array.astype(np.int64) if has_no_int64 else array
+    def holds(self, dtype: DType) -> bool:
+        return dtype.itemsize < 8 or self.module.config.jax_enable_x64
 
     def holding(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
         needs_x64 = any(each.dtype in (np.float64, np.int32) for each in arrays)

@@ -14,6 +14,7 @@ from conformance.references.formats import Array
 from conformance.trials import Trial
 
 _MARK = 0.75
+_LEAST_BLOCK = 4
 
 
 def _with_fill(grader: Grader, trial: Trial, fill: float) -> Trial | None:
@@ -86,7 +87,7 @@ def unwritten_slab(grader: Grader, failing: Sequence[Trial]) -> Found | None:
                 assert marks is not None and got is not None
                 start = int(np.nonzero(marks)[axis].min())
                 before, rest = np.split(got, [start], axis)
-                if not before.any() or np.split(marks, [start], axis)[1].mean() < 0.9:
+                if start < _LEAST_BLOCK or not before.any() or np.split(marks, [start], axis)[1].mean() < 0.9:
                     continue
                 if not rest.any() or _differs_again(grader, trial):
                     after = "changes from call to call" if rest.any() else "is all zeros"

@@ -9,6 +9,7 @@ from typing import Any
 from conformance.calls import leaves, mapped
 from conformance.catalogue.softmax import below_zero
 from conformance.causes import Cause
+from conformance.checking.faults import NO_CROSS_TERMS
 from conformance.declarations import Arguments, Definition, Differentiate, Operator, Variant
 from conformance.graphs import reverse_pass
 from conformance.references.ball import Ball, Sum, constant, maximum, rsqrt, square, walk, where
@@ -94,6 +95,7 @@ def _of_attention() -> Iterator[Variant]:
         "is applied twice, or lacks its square root": lambda a: _scale(a) ** 2,
         "comes from the number of keys": lambda a: a["key"].shape[-2] ** -0.5,
         "comes from the width of the values": lambda a: a["value"].shape[-1] ** -0.5,
+        "comes from the width padded to a power of two": lambda a: 2 ** ((_width(a) - 1).bit_length() / -2),
         "multiplies where it should divide": lambda a: 1 / _scale(a),
         "lacks the factor log2(e) that exp2 needs": lambda a: _scale(a) * 0.6931471805599453,
     }
@@ -131,7 +133,8 @@ def _of_attention() -> Iterator[Variant]:
 
 
 def _uncentred(samples: Sequence[Ball], axis: Any) -> tuple[Ball, Ball]:
-    return constant(0.0), squares_about(samples, 0, axis)
+    squares = squares_about(samples, 0, axis)
+    return constant(0.0).broadcast_to(squares.shape), squares
 
 
 def _centred_late(samples: Sequence[Ball], axis: Any) -> tuple[Ball, Ball]:
@@ -235,7 +238,7 @@ def _of_gradients() -> Iterator[Variant]:
             yield _wrong(
                 name,
                 f"{term} {text}.",
-                "Each statistic of a row (mean, variance, normaliser) passes a term back to every element.",
+                NO_CROSS_TERMS.remedy,
                 differentiate=_with_term(position, change),
                 only_gradient=True,
             )

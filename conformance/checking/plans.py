@@ -189,4 +189,8 @@ def _inner(axes: Sequence[Axis]) -> list[int]:
 
 def _traits(signature: Signature) -> list[str]:
     ranks = (f"{name} of rank {len(shape)}" for name, shape in forms.shapes_of(signature).items())
-    return [*(f"{name}={value}" for name, value in signature.params.items()), *ranks]
+    # Numbers count as one, so that a default of None gets as many turns as all of them.
+    kinds = (
+        f"{name}={'a number' if type(value) is float else value}" for name, value in signature.params.items()
+    )
+    return [*kinds, *ranks]

@@ -10,8 +10,9 @@ from conformance import causes
 from conformance.cases import Sample
 from conformance.catalogue.softmax import VANISHING
 from conformance.checking.battery import cost_of
-from conformance.checking.experiments import Found, reindexed, true_values, values_of
+from conformance.checking.experiments import Found, true_values, values_of
 from conformance.checking.grading import Grader
+from conformance.checking.lengths import reindexed
 from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits
 from conformance.evidence import SMALL
 from conformance.recipes import RECIPES, Source

@@ -8,15 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from conformance import causes
+from conformance.cases import Sample
 from conformance.checking import faults, forms, refusals
-from conformance.checking.battery import Batch
+from conformance.checking.battery import Batch, cost_of
 from conformance.checking.grading import Grader, is_failure
 from conformance.checking.kernels import Subjects
+from conformance.evidence import SMALL
 from conformance.inquiry import Assessment, differing
 from conformance.trials import Trial
 
 BROADCAST_REFUSED = "it raises where arrays broadcast"
-_UNGRADED = "its signature had failed already"
+_SPARED = "enough cases had failed already"
+_ENOUGH_FAILURES = 20
 _MOST_FAILURES = 4  # that are graded for one signature
 
 
@@ -26,27 +29,40 @@ class Sitting:
     def __init__(
         self, subjects: Subjects, batches: Sequence[Batch], *, may_round: bool, repeats: int
     ) -> None:
-        groups, plain, bases = [], [], []
-        for batch in batches:
-            trials = subjects.usual.trials([*batch.plain, *batch.hard, *batch.order_proof])
-            for trial in trials[len(batch.plain) + len(batch.hard) :]:
-                trial.order_proof = True
-            groups.append(trials)
-            plain += (returned := _returned(trials[: len(batch.plain)]))
-            bases += [(each, batch.length) for each in returned[:1]]
-        for trials in groups:  # after all the others, so that whatever those left behind can show
-            if returned := _returned(trials)[:repeats]:
-                subjects.usual.repeat(returned)
-        self.trials = [trial for group in groups for trial in group]
-        self.grader = Grader(subjects, plain, sorted(bases, key=lambda base: -base[1]), may_round)
         self.skipped: Counter[str] = Counter()
         self.assessments: dict[Trial, Assessment] = {}
-        self.working = _returned(self.trials)
-        for group in groups:
+        self.working: list[Trial] = []
+        self._subject, self._failures = subjects.usual, 0
+        # The hard cases of a dear signature wait, since a kernel that has failed enough is spared them.
+        ordered = sorted(
+            ((cost_of(each.samples[0]) > SMALL, each) for each in batches), key=lambda pair: pair[0]
+        )
+        groups = [self._run(batch, batch.plain if is_dear else batch.samples) for is_dear, batch in ordered]
+        plain = [
+            _returned(group[: len(batch.plain)]) for (_, batch), group in zip(ordered, groups, strict=True)
+        ]
+        bases = [(own[0], batch.length) for (_, batch), own in zip(ordered, plain, strict=True) if own]
+        bases.sort(key=lambda base: -base[1])
+        self.grader = Grader(subjects, [each for own in plain for each in own], bases, may_round)
+        for (is_dear, batch), group in zip(ordered, groups, strict=True):
+            if is_dear and self._failures >= _ENOUGH_FAILURES:
+                self.skipped[_SPARED] += len(batch.samples)
+                continue
+            group += self._run(batch, batch.samples[len(group) :])
+            # After other signatures, so that whatever those left behind can show.
+            if returned := _returned(group)[:repeats]:
+                self._subject.repeat(returned)
             self._grade(group)
 
+    def _run(self, batch: Batch, samples: Sequence[Sample]) -> list[Trial]:
+        trials = self._subject.trials(samples) if samples else []
+        for trial in trials:
+            trial.order_proof = any(trial.sample is each for each in batch.order_proof)
+        self.working += _returned(trials)
+        return trials
+
     def _grade(self, group: Sequence[Trial]) -> None:
-        failures, call = 0, group[0].sample.call
+        before, call = self._failures, group[0].sample.call
         broadcasts = forms.broadcasts(
             call.operator, {name: np.shape(each) for name, each in call.arrays.items()}
         )
@@ -58,11 +74,11 @@ class Sitting:
                 self.skipped[BROADCAST_REFUSED] += 1
             elif outcome.status != "returned":
                 self.assessments[trial] = refusals.assess(trial)
-            elif failures >= _MOST_FAILURES and not trial.answer.fit.passed:
-                self.skipped[_UNGRADED] += 1
+            elif self._failures - before >= _MOST_FAILURES and not trial.answer.fit.passed:
+                self.skipped[_SPARED] += 1
             else:
                 self.assessments[trial] = found = self._assess(trial)
-                failures += is_failure(found)
+                self._failures += is_failure(found)
 
     def _assess(self, trial: Trial) -> Assessment:
         found = self.grader.assess(trial)

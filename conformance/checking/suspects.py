@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from conformance import causes
 from conformance.causes import Cause
@@ -13,7 +15,7 @@ from conformance.checking.grading import Grader
 from conformance.checking.mistakes import SUBTLE, mistakes_of
 from conformance.declarations import Variant
 from conformance.diagnosis import applicable, loosest, storage_format
-from conformance.fits import Answer
+from conformance.fits import Answer, Fit
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.formats import WORKING_FORMATS, Format
 from conformance.references.rounding import OUTSIDE
@@ -85,17 +87,23 @@ class Lineup:
             return replace(loosest(answer.tight, not trial.order_proof), truncates=suspect.truncates)
         return self.grader.allowance(answer, trial.order_proof)
 
+    def _fits(self, suspect: Suspect, trial: Trial, tight: bool) -> Iterator[Fit]:
+        """As it is, and beside each customary formula that the kernel is known to use."""
+        own = set(applicable(trial.sample.call))
+        customs = [] if tight else [each for each in self.grader.customs if own.issuperset(each)]
+        for custom in [(), *customs]:
+            yield self._answer(trial).fits(
+                (*custom, *suspect.variants), self._arithmetic(suspect, trial, tight)
+            )
+
     def fits(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
-        if not suspect.applies(trial):
-            return False
-        fit = self._answer(trial).fits(suspect.variants, self._arithmetic(suspect, trial, tight))
-        return fit.passed and (fit.conclusive or any(each.vague for each in suspect.variants))
+        is_vague = any(each.vague for each in suspect.variants)
+        fits = self._fits(suspect, trial, tight)
+        return suspect.applies(trial) and any(fit.passed and (fit.conclusive or is_vague) for fit in fits)
 
     def is_refuted_by(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
-        if not suspect.applies(trial):
-            return False
-        fit = self._answer(trial).fits(suspect.variants, self._arithmetic(suspect, trial, tight))
-        return bool(fit.mismatch or fit.flags & OUTSIDE)
+        fits = self._fits(suspect, trial, tight)
+        return suspect.applies(trial) and all(fit.mismatch or fit.flags & OUTSIDE for fit in fits)
 
 
 def _found(lineup: Lineup, suspect: Suspect, lead: Trial, count: int, total: int, tight: bool) -> Found:
@@ -130,6 +138,8 @@ def best_suspect(
 
 def controlled_suspect(grader: Grader, leads: Sequence[Trial], failing: Sequence[Trial]) -> Found | None:
     """A formula that is only unstable: its budget holds the failures, and it passes where it does no harm."""
+    if not all(np.isfinite(each).all() for each in leads[0].sample.call.inputs):
+        return None
     lineup, tried = Lineup(grader, leads[0]), spread(failing)
     for suspect in _suspects(leads[0], vague=True):
         if not (control := suspect.variants[0].control) or lineup.is_refuted_by(suspect, leads[0]):
@@ -173,17 +183,26 @@ def hidden_suspect(grader: Grader, excused: Sequence[Trial], tight: Sequence[Tri
 
 def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
     """The widest format whose rounding of each step, or of the sums too, holds every failure."""
-    own = failing[0].answer.tight.steps
+    own, tried = failing[0].answer.tight.steps, spread(failing, 2 * _MOST_TRIED)
+
+    def fit(trial: Trial, narrow: Format, limits: Literal["inputs", "flush"]) -> Fit:
+        wide = loosest(trial.answer.tight, not trial.order_proof)
+        return trial.answer.fits(
+            (), replace(wide, steps=narrow, sums=narrow if sums else wide.sums, limits=limits)
+        )
+
     for dtype, narrow in WORKING_FORMATS.items():
-
-        def holds(trial: Trial, narrow: Format = narrow) -> bool:
-            wide = loosest(trial.answer.tight, not trial.order_proof)
-            arithmetic = replace(wide, steps=narrow, sums=narrow if sums else wide.sums)
-            return trial.answer.fits((), arithmetic).passed
-
-        if own and narrow.precision < own.precision and all(map(holds, spread(failing, 2 * _MOST_TRIED))):
-            cause = causes.NARROW_ACCUMULATOR if sums else causes.NARROW_ARITHMETIC
-            return Found(
-                cause, f"The budget of {dtype} {'sums' if sums else 'steps'} holds every failure.", failing[0]
-            )
+        if (
+            not own
+            or narrow.precision >= own.precision
+            or not all(fit(each, narrow, "flush").passed for each in tried)
+        ):
+            continue
+        evidence = f"The budget of {dtype} {'sums' if sums else 'steps'} holds every failure."
+        if sums:
+            return Found(causes.NARROW_ACCUMULATOR, evidence, failing[0])
+        if not fit(failing[0], narrow, "inputs").passed:
+            return Found(causes.NARROW_RANGE, evidence, failing[0])
+        if 2 * sum(fit(each, narrow, "flush").conclusive for each in tried) > len(tried):
+            return Found(causes.NARROW_ARITHMETIC, evidence, failing[0])
     return None
