@@ -228,7 +228,7 @@ def f32(values):
             [np.ones(1)],
             {"shape": 2, "position": 0, "out_of_bounds": "pad", "fill": 0.1},
             f32([1, 0.1]).astype(np.float64),
-            "fill-in-float32",
+            "parameter-in-float32",
         ),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from conformance.catalogue import shortcuts
-from conformance.catalogue.common import floats
+from conformance.catalogue.common import floats, in_float32
 from conformance.catalogue.landmarks import KINKS, TAILS
 from conformance.catalogue.shortcuts import (
     GRADIENT_FROM_OUTPUT,
@@ -79,7 +79,11 @@ RELU = _activation(
 LEAKY_RELU = _activation(
     activations.leaky_relu,
     KINKS[:1],
-    (NO_LIMITS[0], _at_kinks(lambda y, x, negative_slope=0.01: where(x < 0, negative_slope, 1))),
+    (
+        NO_LIMITS[0],
+        _at_kinks(lambda y, x, negative_slope=0.01: where(x < 0, negative_slope, 1)),
+        in_float32("negative_slope"),
+    ),
     questions=_kink_question(0, "negative_slope", "1"),
     **_with(*({"negative_slope": slope} for slope in (0.2, 0.0, 3.0, -0.5))),
 )
@@ -100,7 +104,7 @@ def _negative_part(size: Callable[..., float]) -> tuple[Variant, ...]:
 ELU = _activation(
     activations.elu,
     (*TAILS[:3], KINKS[0]),
-    _negative_part(lambda alpha=1.0: alpha),
+    (*_negative_part(lambda alpha=1.0: alpha), in_float32("alpha")),
     **_with({"alpha": 0.5}, {"alpha": 1.7}),
 )
 SELU = _activation(

@@ -105,6 +105,22 @@ def default_axis(axis: int) -> Variant:
     return Variant(cause, {"axis": axis}, when=lambda arguments: "axis" not in arguments, combines=True)
 
 
+def in_float32(name: str) -> Variant:
+    cause = Cause(
+        "parameter-in-float32", "convention", f"{name} is rounded to float32, although the array is float64."
+    )
+
+    def rounded(arguments: Arguments) -> Arguments:
+        with np.errstate(over="ignore"):
+            return {name: float(np.float32(arguments[name]))}
+
+    def matters(arguments: Arguments) -> bool:
+        is_wide = name in arguments and first_dtype(arguments) == np.float64
+        return is_wide and rounded(arguments)[name] != arguments[name]
+
+    return Variant(cause, rounded, matters, combines=True)
+
+
 def has_eps(arguments: Arguments) -> bool:
     return bool(arguments.get("eps"))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.catalogue.common import MANY_PARAMETERS
+from conformance.catalogue.common import MANY_PARAMETERS, in_float32
 from conformance.catalogue.statistics import along_one_axis
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Operator, Variant
@@ -143,12 +143,7 @@ FLOAT32_ANCHOR = Variant(
     {"_edges": windows.float32_anchor},
     when=lambda arguments: "rel_start" in arguments and {"shape", "rel_shape"} & set(arguments),
 )
-FLOAT32_FILL = Variant(
-    Cause("fill-in-float32", "convention", "The fill is rounded to float32, although the array is float64."),
-    lambda arguments: {"fill": float(np.float32(arguments["fill"]))},
-    when=lambda arguments: "fill" in arguments and arguments["x"].dtype == np.float64,
-    combines=True,
-)
+FLOAT32_FILL = in_float32("fill")
 _INTEGERS = ("uint8", "int64")
 
 SLICE = Operator(
