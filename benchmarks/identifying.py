@@ -27,14 +27,18 @@ def implementation(operator, variants=()):
     return function
 
 
+def key_of(question):
+    return f"{question.topic}: {question.text}".replace("Which is reduced", "Which are reduced")
+
+
 def expectations(operator):
     """Variants, with the answers that they must give."""
     forward = [each for each in operator.questions if not each.gradient]
-    yield (), {f"{each.topic}: {each.text}": each.definition for each in forward}
+    yield (), {key_of(each): each.definition for each in forward}
     for variant in operator.variants:
         asking = [each for each in forward if variant.cause in each.answers and variant.when(each.arguments)]
         if asking:
-            yield (variant,), {f"{each.topic}: {each.text}": each.answers[variant.cause] for each in asking}
+            yield (variant,), {key_of(each): each.answers[variant.cause] for each in asking}
 
 
 def main(names):

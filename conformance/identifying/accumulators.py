@@ -8,19 +8,18 @@ numbers whose partial sums are just too long for it, in many orders.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformance.calls import Call
-from conformance.graphs import graph_of
 from conformance.identifying import probes
 from conformance.identifying.box import Box
 from conformance.identifying.facts import Fact
-from conformance.identifying.models import Observation
+from conformance.identifying.models import Model, Observation
 from conformance.references.formats import DTYPES, FORMATS, WORKING_FORMATS, Array, DType, Format
-from conformance.references.ladder import has_sums
 
 _ADD_TERMS = ("sum", "nansum", "mean", "nanmean", "average", "dot", "matmul")
 _ADD_SQUARES = (
@@ -55,6 +54,10 @@ class _Sums(NamedTuple):
     def of_squares(self) -> bool:
         return self.box.operator.name in _ADD_SQUARES
 
+    @property
+    def model(self) -> Model:
+        return replace(self.box.model, rounds_steps=True)
+
     def line(self, precision: int, small: Array) -> Array | None:
         """Two large terms that small ones get lost beside. None if the dtype cannot hold them."""
         large = 2.0 ** ((precision + 1) // 2 if self.of_squares else precision + 1)
@@ -81,8 +84,9 @@ class _Sums(NamedTuple):
 
     def observe(self, lines: Array) -> list[Observation]:
         seen = [self.box.ask(self.call(lines))]
-        if not seen[0].arrays and not self.is_strided and (first := self.box.ask(self.call(lines[0]))).arrays:
-            seen = [first, *self.box.ask_all(map(self.call, lines[1:]))]
+        if not seen[0].arrays and not self.is_strided:
+            seen = [self.box.ask(self.call(lines[0]))]
+            seen += self.box.ask_all(map(self.call, lines[1:])) if seen[0].arrays else []
         if failed := next((each for each in seen if not each.arrays), None):
             raise _Undecided(failed.text)
         return seen
@@ -102,7 +106,7 @@ class _Sums(NamedTuple):
 
     def shows(self, candidate: Format, seen: Observation) -> bool:
         """Squares do not cancel, so what an accumulator loses must survive the rounding of the result."""
-        formats = FORMATS[self.dtype], FORMATS.get(seen.arrays[0].dtype), self.box.model.narrow
+        formats = FORMATS[self.dtype], FORMATS.get(seen.arrays[0].dtype)
         return not self.of_squares or all(candidate.precision <= each.precision for each in formats if each)
 
     def width(self) -> str:
@@ -123,8 +127,10 @@ class _Sums(NamedTuple):
                 return dtype.name
             if first or second:
                 raise _Undecided(f"of two lines that {dtype.name} must round, the order matters for only one")
-            if not any(model.fits(seen[:1]) for model in self.box.model.customary(seen[0].call)):
+            if not any(model.fits(seen[:1]) for model in self.model.customary(seen[0].call)):
                 raise _Undecided("the order does not matter, but the result is not the operator's")
+            if exceeded and self.of_squares and self.box.model.narrow:
+                break  # a later step may have rounded the difference away
             exceeded = dtype.name
         if not exceeded:
             raise _Undecided("its results have too few digits")
@@ -140,10 +146,8 @@ def _length(box: Box) -> int | None:
 
 
 def facts(box: Box) -> Iterator[Fact]:
-    name, call = box.operator.name, box.model.applied(box.ordinary[0].call)[0]
+    name = box.operator.name
     if name not in (*_ADD_TERMS, *_ADD_SQUARES):
-        if probes.is_valid(call) and any(map(has_sums, graph_of(call).outputs)):
-            yield Fact("accumulator", "How wide is it?", None, f"there is no probe for the sums of {name}")
         return
     if not (length := _length(box)):
         yield Fact("accumulator", "How wide is it?", None, f"it takes no line of {_SHORT} or more elements")
@@ -167,10 +171,10 @@ def _overflow(sums: _Sums) -> Fact:
     for label, line in lines.items():
         seen = sums.box.ask(sums.call(np.pad(line, (0, sums.length - line.size))))
         if not seen.arrays:
-            return sums.box.failure(*about, seen)
+            return Fact(*about, None, seen.text)
         got = seen.arrays[0].astype(np.float64)
         if not (np.isfinite(got).all() and got.any()):
             return Fact(*about, label)
-        if not sums.box.model.fits([seen]):
+        if not sums.model.fits([seen]):
             return Fact(*about, None, f"{seen.text}, which is neither right nor an overflow")
     return Fact(*about, "nothing")

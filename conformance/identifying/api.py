@@ -66,8 +66,8 @@ def _summary(box: Box) -> Iterator[str]:
         yield f"It is near {name}, but only within the error of {narrow} arithmetic."
     else:
         yield f"It computes {name}."
-    for cause in (each.cause for each in model.variants if each.cause.grade != "convention"):
-        yield f"Its results fit once {cause.name} is allowed for."
+    if names := [each.cause.name for each in model.variants]:
+        yield f"Its results fit with {' and '.join(names)} allowed for."
     if probes.is_positive(each.call for each in box.ordinary):
         yield "It takes only positive input."
     for other in _other_libraries(box):

@@ -99,6 +99,8 @@ class Box:
     def _completed(self, call: Call) -> Call:
         if call.gradient and not LIBRARIES[self.form.library].has_autograd:
             raise Unaskable(f"{self.form.library} has no autograd")
+        if call.gradient and not isinstance(call.cotangent, np.ndarray):
+            raise Unaskable("only the gradient of a single result is probed")
         arguments = dict(call.arguments)
         if self._is_line(call) and "axis" not in self.form.needed and arguments.get("axis") in (0, -1, None):
             arguments.pop("axis", None)

@@ -9,7 +9,7 @@ from conformance.catalogue.statistics import reduced_axes
 from conformance.identifying import probes
 from conformance.identifying.box import TRAILING_SHAPE, Box
 from conformance.identifying.facts import Fact
-from conformance.identifying.models import tolerance
+from conformance.identifying.models import measurement, tolerance
 from conformance.identifying.recognition import real_parameters
 
 WHAT_DEFAULT = "What is the default?"
@@ -32,7 +32,7 @@ def numbers(box: Box) -> Iterator[Fact]:
             yield Fact(topic, question, None, f"{value:g} fits, but so do other values")
         else:
             box.model = model
-            yield Fact(topic, question, f"{value:.9g}", f"to within {share * unit:.1g}")
+            yield Fact(topic, question, measurement(value, share), f"to within {share * unit:.1g}")
 
 
 def choices(box: Box) -> Iterator[Fact]:
@@ -68,7 +68,13 @@ def axes(box: Box) -> Iterator[Fact]:
         yield Fact("axes", question, "none: it takes only 1-D input", seen.text)
         return
     rank = len(shape)
-    every = {"the last": -1, "the first": 0, "the second": 1, "all": None, "the last two": (-2, -1)}
+    every: dict[str, Any] = {
+        "the last": -1,
+        "the first": 0,
+        "the second": 1,
+        "all": None,
+        "the last two": (-2, -1),
+    }
     every["all but the first"] = tuple(range(1, rank))
     # With few axes some of these are the same, and the first name serves.
     distinct = {frozenset(reduced_axes(axis, rank)): name for name, axis in reversed(every.items())}

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, islice, product
+from itertools import chain, combinations, islice, product
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,10 @@ _MORE_ALIASES = {
     "ord": "p",
     "negative_slope": "alpha",
     "num": "steps",
+    "method": "interpolation",
 }
 _NEVER_PASSED = ("keepdims", "returned", "batch", "where")  # no question needs them
+_RUNNING = ("running_mean", "running_var")  # neither can be passed alone
 _FIXED_LENGTHS = (16, 32, 64, 128, 256, 512, 768, 1024, 2048, 4096)
 _MOST_RETURNING = 16  # ways to call it that give a result, before it counts as another function
 
@@ -74,7 +76,7 @@ def _guessed(operator: Operator) -> Iterator[Form]:
     required, has_lines = probes.required(operator), probes.works_on_lines(operator)
     arrays = [name for name in operator.tensors if name in probes.LINE_ARRAYS or not has_lines]
     runs = [(), *(tuple(arrays[a:b]) for a, b in combinations(range(len(arrays) + 1), 2))]
-    numbers = [name for name in ("eps", "axis", "ddof", "decimals") if name in operator.parameters]
+    numbers = [name for name in ("eps", "axis", "ddof", "decimals", "num") if name in operator.parameters]
     tails = [each for count in range(3) for each in combinations(numbers, count)]
     heads = [required, (TRAILING_SHAPE,)] if has_lines and "eps" in numbers else [required]
     heads += [()] * (required == ("dtype",))  # its result shows which
@@ -175,9 +177,8 @@ def discover(function: Callable[..., Any], operator: Operator, host: Host) -> tu
         box = Box(host, operator, form)
         box.ordinary = _tried(box)
         if box.ordinary and box.ordinary[0].arrays:
-            box.omissible = {
-                name for name in form.needed for each in returning if name not in each.form.needed
-            }
+            fewer = (set(each.form.needed) for each in returning if set(each.form.needed) < set(form.needed))
+            box.omissible = {name for needed in fewer for name in form.needed if name not in needed}
             returning.append(box)
             if model := recognised(box):
                 return _at_home(replace(box, model=model)), True
@@ -232,13 +233,12 @@ def _examples(box: Box, name: str) -> Iterator[tuple[Call, Call]]:
         array = probes.lines(operator, (form.length,), form.dtype, [name]).arrays[name]
         yield replace(plain, arrays={**plain.arrays, name: array}), plain
     else:
-        partners = ("running_mean", "running_var") if name.startswith("running") else (name,)
-        for (call,) in islice(probes.drawn(operator, form.dtype, [*needed, *partners]), 4):
-            call = probes.dwarfing_eps(call)
-            yield (
-                call,
-                probes.call_of(operator, {k: v for k, v in call.arguments.items() if k not in partners}),
-            )
+        partners = _RUNNING if name in _RUNNING else (name,)
+        asked = [box.call(each.arguments) for each in operator.questions if name in each.arguments]
+        cases = islice(probes.drawn(operator, form.dtype, [*needed, *partners]), 6)
+        for call in chain((probes.dwarfing_eps(each) for (each,) in cases), asked):
+            rest = {each: value for each, value in call.arguments.items() if each not in partners}
+            yield call, probes.call_of(operator, rest)
 
 
 def _differ(first: Observation, second: Observation) -> bool:
@@ -255,7 +255,8 @@ def learn_keywords(box: Box) -> None:
             continue
         words = [word for word in _spellings(name) if word == name or word not in box.operator.parameters]
         for (given, other), word in product(_examples(box, name), words):
-            trial = replace(box, form=replace(box.form, slots={**box.form.slots, name: word}))
+            slots = {each: each for each in _RUNNING} if name in _RUNNING else {name: word}
+            trial = replace(box, form=replace(box.form, slots={**box.form.slots, **slots}))
             if (seen := trial.ask(given)).arrays and _differ(seen, trial.ask(other)):
                 box.form, box.examples[name] = trial.form, seen
                 break

@@ -18,7 +18,7 @@ from conformance.identifying.epsilon import places
 from conformance.identifying.facts import Fact, shown
 from conformance.identifying.models import Model, Observation
 from conformance.identifying.questions import decided, fitting
-from conformance.references.formats import FORMATS
+from conformance.references.formats import FORMATS, Array
 
 _SPREADS = ("var", "std")
 _MEANS = ("mean", "average")
@@ -32,9 +32,9 @@ class Edge(NamedTuple):
     arguments: Arguments
 
 
-def _signs(*shape: int) -> np.ndarray:
+def _signs(*shape: int) -> Array:
     """Alternating along the first axis."""
-    return np.ascontiguousarray(np.resize(np.float16([1, -1]), shape[::-1]).T)
+    return np.where(np.indices(shape)[0] % 2, -1, 1).astype(np.float16)
 
 
 def _edges(box: Box) -> Iterator[Edge]:

@@ -8,14 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from conformance.calls import Call
-from conformance.cases import with_cotangent
 from conformance.catalogue import OPERATORS
 from conformance.declarations import Operator, Variant
 from conformance.identifying import probes
 from conformance.identifying.box import Box
 from conformance.identifying.defaults import WHAT_DEFAULT
 from conformance.identifying.facts import Fact, shown
-from conformance.identifying.models import Model, Observation, shortest, solve, tolerance
+from conformance.identifying.models import Model, Observation, measurement, shortest, solve, tolerance
 from conformance.references.formats import FORMATS
 
 WHERE = "Where does it go?"
@@ -96,9 +95,8 @@ def _default(box: Box, found: dict[str, Model], left_out: Sequence[Observation])
         shares = [tolerance(model, "eps", left_out, value) for model in found.values()]
         if None in shares:
             return Fact("epsilon", WHAT_DEFAULT, None, f"{value:g} fits, but so do other values")
-        return Fact(
-            "epsilon", WHAT_DEFAULT, f"{value:.9g}", f"to within {100 * max(filter(None, shares)):g}%"
-        )
+        share = max(filter(None, shares))
+        return Fact("epsilon", WHAT_DEFAULT, measurement(value, share), f"to within {100 * share:g}%")
     shown_bounds = (
         b for b in _BOUNDS if not any(m.with_defaults(eps=b).fits(left_out) for m in found.values())
     )
@@ -147,12 +145,11 @@ def facts(box: Box) -> Iterator[Fact]:
 
 def _slope(box: Box, question: str, divisor: str, **params: float) -> Fact:
     """The gradient with respect to the first input, where the divisor is only eps."""
-    call = with_cotangent(_at_zero(box, **params), probes.cotangent)
-    seen = box.ask(call)
+    seen = box.ask(box.model.differentiated(_at_zero(box, **params)))
     if not seen.arrays:
         return box.failure("gradients", question, seen)
     if (text := shown(seen.arrays[0])) in ("NaN", "0"):
         return Fact("gradients", question, text)
     if box.model.gives(seen):
         return Fact("gradients", question, _SLOPES_AT_ZERO.get(divisor, "that of its formula"))
-    return Fact("gradients", question, None, f"{seen.text}, which is not the gradient of its formula")
+    return Fact("gradients", question, None, f"{seen.text}, where its formula gives other values or none")

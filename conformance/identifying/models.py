@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.calls import Call
+from conformance.cases import with_cotangent
 from conformance.declarations import Variant
-from conformance.diagnosis import lenient
+from conformance.diagnosis import lenient, loosest
 from conformance.errors import UsageError
 from conformance.fits import Answer, Fit
 from conformance.graphs import Variants, graph_of
+from conformance.identifying import probes
 from conformance.identifying.facts import shown
 from conformance.identifying.serving import Returned
 from conformance.references import rounding
@@ -61,6 +63,7 @@ class Model:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for parameters that a call leaves out
     variants: Variants = ()
     narrow: Format | None = None  # what it seems to compute in, if that has fewer digits than its input
+    rounds_steps: bool = False  # whether each step but a sum may round to the format of 16-bit arrays
     keeps_dtype: bool = False  # whether the dtype of a result must be the model's too
 
     def with_defaults(self, **defaults: Any) -> Model:
@@ -89,6 +92,10 @@ class Model:
             if (call.gradient or not each.only_gradient) and each.when(call.arguments)
         )
 
+    def differentiated(self, call: Call) -> Call:
+        """With an ordinary cotangent."""
+        return replace(call, cotangent=with_cotangent(self.applied(call)[0], probes.cotangent).cotangent)
+
     def value(self, call: Call) -> Array | None:
         """The first true result, in float64."""
         call, variants = self.applied(call)
@@ -107,7 +114,7 @@ class Model:
             answer = Answer(Reference(call), got)
         except (Refused, UsageError):
             return Fit(mismatch="invalid")
-        arithmetic = replace(lenient(answer), any_order=False)
+        arithmetic = replace(lenient(answer) if self.rounds_steps else loosest(answer.tight), any_order=False)
         if self.narrow and arithmetic.steps:
             arithmetic = replace(arithmetic, steps=self.narrow, sums=self.narrow, limits="inputs")
         return answer.compare(variants, arithmetic)
@@ -124,6 +131,8 @@ class Model:
     def customary(self, call: Call) -> Iterator[Model]:
         """Itself, and then with each of the weaker formulas that libraries use for the same value."""
         yield self
+        if self.narrow:  # two wide budgets together fit nearly anything
+            return
         arguments = self.applied(call)[0].arguments
         for each in call.operator.variants:
             if each.cause.grade in PASSING and each not in self.variants and each.when(arguments):
@@ -172,6 +181,10 @@ def shortest(model: Model, name: str, estimate: float | None, seen: Sequence[Obs
     values = dict.fromkeys(float(f"{estimate:.{digits}g}") for digits in range(1, 10))
     models = (model.with_defaults(**{name: value}) for value in values)
     return next((each for each in models if each.fits(seen)), None)
+
+
+def measurement(value: float, share: float) -> str:
+    return "about " * (share > 1e-2) + f"{value:.9g}"
 
 
 def tolerance(model: Model, name: str, seen: Sequence[Observation], unit: float) -> float | None:

@@ -65,6 +65,8 @@ def call_of(operator: Operator, arguments: Arguments) -> Call:
 
 def scaled(call: Call, factors: Mapping[str, float]) -> Call:
     arrays: dict[str, Any] = dict(call.arrays)
+    if "running_var" in arrays:  # statistics of x
+        factors = {**factors, "running_mean": factors.get("x", 1), "running_var": factors.get("x", 1) ** 2}
     for name, factor in factors.items():
         arrays[name] = (arrays[name].astype(np.float64) * factor).astype(arrays[name].dtype)
     return replace(call, arrays=arrays)
@@ -129,7 +131,7 @@ def drawn(
     length: int | None = None,
 ) -> Iterator[list[Call]]:
     """For each distinct signature that has what is needed, a call per recipe, with only what is allowed."""
-    kept, known = {*operator.inputs, *needed, *allowed}, set()
+    kept, known = {*operator.inputs, *required(operator), *needed, *allowed}, set()
     for seed, (operands, params) in enumerate(_drawn(operator)):
         operands = {name: each for name, each in operands.items() if name in kept}
         if length:
@@ -149,9 +151,11 @@ def drawn(
 
 def dwarfing_eps(call: Call) -> Call:
     """With inputs so large that no eps matters, wherever it goes."""
-    if "eps" not in call.operator.parameters or "running_var" in call.arrays:
+    if "eps" not in call.operator.parameters:
         return call
-    factor = 2.0 ** min(20, FORMATS[call.dtype].max_exponent // 5)
+    if "running_var" in call.arrays:
+        call = call_of(call.operator, call.arguments | {"running_var": call.arguments["running_var"] + 1})
+    factor = 2.0 ** min(20, FORMATS[call.dtype].max_exponent // 3)
     return scaled(call, dict.fromkeys(call.operator.inputs, factor))
 
 
@@ -169,6 +173,8 @@ def ordinary(operator: Operator, dtype: DType, needed: Collection[str], length: 
     if works_on_lines(operator):
         lengths = (length, length, 3, 13) if length == USUAL_LENGTH else (length, length, 2 * length)
         calls = [lines(operator, (n,), dtype, needed, turn) for turn, n in enumerate(lengths)]
+        if "eps" not in operator.parameters:  # one that it adds nonetheless shows on small values
+            calls.append(scaled(calls[0], {operator.inputs[0]: 2**-5}))
         if "missing" in operator.recipes:  # or it could not be told from the operator that keeps NaN
             calls[1].inputs[0][2] = np.nan
     elif operator.elementwise:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -81,12 +81,15 @@ def answer(box: Box, question: Question) -> Fact:
     is_about_dtypes = question.topic in ("dtypes", "promotion") or any(each.dtype for each in listed)
     plain = replace(box.model.without(listed), keeps_dtype=is_about_dtypes)
     candidates = [(question.definition, plain), *((question.answers[v.cause], plain.plus(v)) for v in listed)]
-    call = (
-        probes.call_of(operator, arguments)
-        if is_about_dtypes
-        else box.call(arguments, gradient=question.gradient)
-    )
+    needs_float64 = any(getattr(each, "dtype", None) == np.float64 for each in arguments.values())
+    if is_about_dtypes or needs_float64:
+        call = probes.call_of(operator, arguments)
+        call = with_cotangent(call, np.ones) if question.gradient else call
+    else:
+        call = box.call(arguments, gradient=question.gradient)
     seen = box.ask(call)
+    if needs_float64 and not is_about_dtypes and not seen.arrays:
+        return Fact(question.topic, question.text, None, f"it takes float64 to tell, and {seen.text}")
     if seen.arrays:
         return decided(box, question.topic, question.text, seen, fitting(candidates, [seen]))
     fact = box.failure(question.topic, question.text, seen)
@@ -127,16 +130,16 @@ def _probes_for(box: Box, variants: Sequence[Variant], model: Model) -> Iterator
         batches = ([with_cotangent(call, np.ones) for call in calls] for calls in batches)
     tried = replace(model, variants=tuple(variants))
     fresh = (box.ask_all(calls) for calls in batches if tried.applied(calls[0])[1])
+    fresh = (seen for seen in fresh if seen[0].outcome.status != "skipped")
     for seen in chain([[*box.ordinary, *box.examples.values()]], islice(fresh, _MOST_SIGNATURES)):
         if usable := [each for each in seen if each.arrays and _applies(variants, model, each)]:
             yield usable
 
 
-def _convention(box: Box, cause: Cause, groups: Mapping[Cause, Sequence[Variant]]) -> Fact | None:
+def _convention(box: Box, cause: Cause, variants: Sequence[Variant]) -> Fact | None:
     """None if it concerns no call that the function takes."""
-    question, variants = f"Does {cause.name} apply?", groups[cause]
-    plain = box.model.without(variants)
-    plain = replace(plain, defaults=box.model.defaults)
+    question = f"Does {cause.name} apply?"
+    plain = replace(box.model.without(variants), defaults=box.model.defaults)
     others = [each for each in box.operator.variants if each.cause != cause and not each.vague]
     supporting: list[Observation] = []
     reason = ""
@@ -158,8 +161,11 @@ def _convention(box: Box, cause: Cause, groups: Mapping[Cause, Sequence[Variant]
 
 
 def conventions(box: Box) -> Iterator[Fact]:
-    groups = _other_conventions(box.operator)
-    return filter(None, (_convention(box, cause, groups) for cause in groups))
+    for cause, variants in _other_conventions(box.operator).items():
+        if (box.takes("ddof") or not cause.name.startswith("ddof-")) and (
+            fact := _convention(box, cause, variants)
+        ):
+            yield fact
 
 
 def keywords(box: Box) -> Iterator[Fact]:
@@ -174,12 +180,9 @@ def keywords(box: Box) -> Iterator[Fact]:
 def gradient(box: Box) -> Iterator[Fact]:
     """On ordinary input, so that a zero at a singular point is not taken for a choice."""
     question, call = "Is the ordinary gradient the operator's?", box.ordinary[0].call
-    if not box.operator.differentiable or not probes.is_valid(call):
+    if not box.operator.differentiable or not (call := box.model.differentiated(call)).wrt:
         return
-    made = with_cotangent(box.model.applied(call)[0], probes.cotangent)
-    if not made.wrt or not isinstance(made.cotangent, np.ndarray):
-        return
-    seen = box.ask(replace(call, cotangent=made.cotangent))
+    seen = box.ask(call)
     if not seen.arrays:
         yield box.failure("gradients", question, seen)
     elif any(model.gives(seen) for model in box.model.customary(seen.call)):

@@ -15,6 +15,7 @@ from conformance.identifying import probes
 from conformance.identifying.box import MEASURED, Box
 from conformance.identifying.models import Model, Observation, shortest, solve
 from conformance.references.formats import FORMATS, WORKING_FORMATS, Format
+from conformance.reports.model import PASSING
 
 
 def is_measured(variant: Variant) -> bool:
@@ -56,6 +57,12 @@ def _other_defaults(box: Box) -> Iterator[dict[str, Any]]:
             yield from ({name: other} for other in others if other != each.default)
 
 
+def _go_together(first: Variant, second: Variant) -> bool:
+    steps = [set() if callable(each.changes) else set(each.changes) for each in (first, second)]
+    are_conventions = first.cause.grade == second.cause.grade == "convention"
+    return (first.combines or second.combines or are_conventions) and not steps[0] & steps[1]
+
+
 def _plain(box: Box, narrow: Format | None = None) -> Model:
     """A cast that is not told its dtype shows it in its result."""
     is_untold = "dtype" in probes.required(box.operator) and "dtype" not in box.form.needed
@@ -73,17 +80,19 @@ def _models(box: Box, plain: Model) -> Iterator[Model]:
         if not (each.only_gradient or each.singular or each.shows_as_nan or is_measured(each))
         and (each.combines or not each.dtype)
         and not each.cause.name.startswith("eps-")
+        and not (plain.narrow and (each.vague or each.cause.grade in PASSING))
         and any(each.when(call.arguments) for call in calls)
     ]
     yield from (plain.plus(each) for each in variants if not each.vague)
-    yield from (plain.with_defaults(**each) for each in _other_defaults(box))
+    for defaults in _other_defaults(box):
+        yield from plain.with_defaults(**defaults).customary(seen[0].call)
     for name in real_parameters(box):
         default = operator.parameters[name].default
         yield from (plain.with_defaults(**{name: other}) for other in (1, 0) if other != default)
         if measured := shortest(plain, name, solve(plain, name, seen[0], default), seen):
             yield measured
     yield from (plain.plus(each) for each in variants if each.vague)
-    yield from (plain.plus(a, b) for a, b in combinations(variants, 2) if a.combines or b.combines)
+    yield from (plain.plus(a, b) for a, b in combinations(variants, 2) if _go_together(a, b))
 
 
 def recognised(box: Box, narrow: Format | None = None) -> Model | None:
