@@ -24,6 +24,7 @@ SCALAR = "axes: What does the 0-d input 3 give?"
 SCALAR_AXIS = "axes: And with axis=0?"
 TWICE = "axes: What if an axis is named twice?"
 INT32 = "dtypes: What does int32 give?"
+FLOAT16 = "dtypes: What does float16 give?"
 THOUSANDS = "float16: What do 128 copies of 1000 give?"
 MANY = "float16: What do 80,000 values of ±1 give?"
 STRIDED_SIGNS = "float16: And 8,192 down a strided axis?"
@@ -56,7 +57,7 @@ ERROR = "an error of any type"
 WARNS = ", with a warning"
 WIDE = "wider than float16"
 X86 = ", ".join([str(-(2**31))] * 5)
-_EVERY_VARIANCE = {FRACTION: "yes", NEGATIVE_DDOF: "yes", TWICE: ERROR, NO_SPREAD: "NaN"}
+_EVERY_VARIANCE = {FRACTION: "yes", NEGATIVE_DDOF: "yes", TWICE: ERROR, NO_SPREAD: "NaN", FLOAT16: "float16"}
 
 
 class Subject(NamedTuple):
@@ -72,7 +73,7 @@ def hidden(function):
 def said(identity):
     """Answers, as the cells are written."""
     return {
-        fact.key: [fact.answer or CANNOT_TELL, f"{fact.answer}{WARNS * fact.warns}"]
+        fact.key: [fact.answer or CANNOT_TELL, f"{fact.answer}{WARNS * fact.warns}", fact.text]
         + [ERROR] * str(fact.answer).startswith("raises")
         for fact in identity.facts
     }
@@ -154,7 +155,12 @@ def of_jax():
     variance = {DDOF: "0", N_IS_DDOF: "NaN", N_BELOW_DDOF: "NaN", NO_AXES: "nothing"}
     variance |= {SCALAR: "0", INT32: "float32", SCALAR_AXIS: ERROR, **_EVERY_VARIANCE}
     variance |= {HALF: WIDE, HALF_STRIDED: WIDE, OVERFLOWS: "nothing", THOUSANDS: "0"}
-    standardize = {PLACE: "sqrt(var + eps)", EPS: "1e-05", ONE_PASS: "yes, as in E[x²] - E[x]²"}
+    blown_up = "for 10000 + (0, 1, 2, 3) it returns -474.3, -158.1, 158.1, 474.3"
+    standardize = {
+        PLACE: "sqrt(var + eps)",
+        EPS: "1e-05",
+        ONE_PASS: f"yes, as in E[x²] - E[x]²  ({blown_up})",
+    }
     cosine = {PLACE: "sqrt(max(|x|², eps) max(|y|², eps))", EPS: "0", NORMS: "before broadcasting"}
     cosine |= {ZERO: "NaN", SLOPE: "NaN", SLOPE_WITH_EPS: "y / (sqrt(eps) |y|)", HUGE: "1"}
     average = {ONE_AXIS: "yes", AXIS_TUPLE: "yes", STRETCH: ERROR, ZERO_SUM: "±inf or NaN", INT32: "float32"}

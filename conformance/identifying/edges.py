@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conformance.calls import Call
 from conformance.catalogue import OPERATORS, common
 from conformance.catalogue.common import floats
 from conformance.catalogue.decimals import RULES, TIES_QUESTION
@@ -37,6 +38,11 @@ def _signs(*shape: int) -> Array:
     return np.where(np.indices(shape)[0] % 2, -1, 1).astype(np.float16)
 
 
+def _in_float16(call: Call) -> Call:
+    pairs = zip(call.arrays, call.inputs, strict=True)
+    return replace(call, arrays={name: array.astype(np.float16) for name, array in pairs})
+
+
 def _edges(box: Box) -> Iterator[Edge]:
     name, scalar = box.operator.name, np.array(3, np.float32)
     if name in _SPREADS:
@@ -53,10 +59,7 @@ def _edges(box: Box) -> Iterator[Edge]:
     if places(box.operator) and probes.works_on_lines(box.operator):
         zero = probes.scaled(probes.lines(box.operator, (box.form.length,), box.form.dtype), {"x": 0})
         yield Edge("epsilon", "What does x = 0 give?", zero.arguments)
-        halves = {
-            name: array.astype(np.float16) for name, array in zip(zero.arrays, zero.inputs, strict=True)
-        }
-        yield Edge("float16", "What does x = 0 give?", halves)
+        yield Edge("float16", "What does x = 0 give?", _in_float16(zero).arguments)
     if name == "cosine_similarity" and FORMATS[box.form.dtype].largest > 1e10:
         yield Edge("range", "What does x = y = (1e10, 0) give?", dict.fromkeys("xy", floats(1e10, 0)))
 
@@ -90,6 +93,12 @@ def dtypes(box: Box) -> Iterator[Fact]:
     yield Fact("dtypes", f"What does {box.form.dtype.name} give?", box.ordinary[0].arrays[0].dtype.name)
     if not (probes.works_on_lines(operator) or operator.elementwise):
         return
+    if probes.works_on_lines(operator) and box.form.dtype != np.float16:
+        about = "dtypes", "What does float16 give?"
+        seen = box.ask(
+            _in_float16(probes.lines(operator, (box.form.length,), box.form.dtype, box.form.needed))
+        )
+        yield Fact(*about, seen.arrays[0].dtype.name) if seen.arrays else box.failure(*about, seen)
     about = "dtypes", "What does int32 give?"
     whole = np.resize(np.arange(1, 5, dtype=np.int32), box.form.length)
     seen = box.ask(probes.call_of(operator, dict.fromkeys(operator.inputs, whole) | dict(call.params)))
