@@ -36,6 +36,7 @@ _ALIASES = {
     "ord": "p",
     "negative_slope": "alpha",
     "num": "steps",
+    "method": "interpolation",
     "query": "q",
     "key": "k",
     "value": "v",
@@ -66,8 +67,11 @@ class Binding:
 
     def needs(self, operator: Operator) -> dict[str, Need]:
         def is_optional(parameter: Parameter, ours: str) -> bool:
-            return parameter.default is None or (
-                ours in operator.tensors and parameter.default is not parameter.empty
+            is_hinted = any(word in str(parameter.annotation) for word in ("None", "Optional"))
+            return (
+                parameter.default is None
+                or is_hinted
+                or (ours in operator.tensors and parameter.default is not parameter.empty)
             )
 
         return {

@@ -39,7 +39,7 @@ def reindexed(sample: Sample, length: int, indices: Array, most: int = _MOST_ELE
         return array
 
     call = sample.call
-    if call.size * len(indices) // length > most:
+    if sum(each.size * (len(indices) / length) ** each.shape.count(length) for each in call.flat) > most:
         return None
     arrays = {name: mapped(taken, value) for name, value in call.arrays.items()}
     result = sample.with_arrays(arrays, cotangent=mapped(taken, call.cotangent) if call.gradient else None)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from conformance.calls import Call
-from conformance.checking.bindings import _ALIASES
+from conformance.checking.bindings import spellings
 from conformance.checking.hosts import Host
 from conformance.checking.libraries import LIBRARIES
 from conformance.declarations import Operator
@@ -26,25 +26,10 @@ from conformance.identifying.recognition import narrower_formats, recognised
 from conformance.identifying.serving import Returned, Slot
 from conformance.references.formats import DTYPES
 
-# Beside those that `check` knows, the words of libraries' own functions.
-_MORE_ALIASES = {
-    "axis": "dims",
-    "bias": "offset",
-    "decimals": "ndigits",
-    "dtype": "new_dtype",
-    "ord": "p",
-    "negative_slope": "alpha",
-    "num": "steps",
-    "method": "interpolation",
-}
 _NEVER_PASSED = ("keepdims", "returned", "batch", "where")  # no question needs them
 _RUNNING = ("running_mean", "running_var")  # neither can be passed alone
 _FIXED_LENGTHS = (16, 32, 64, 128, 256, 512, 768, 1024, 2048, 4096)
 _MOST_RETURNING = 16  # ways to call it that give a result, before it counts as another function
-
-
-def _spellings(name: str) -> tuple[str, ...]:
-    return name, *_ALIASES.get(name, "").split(), *_MORE_ALIASES.get(name, "").split()
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
@@ -60,7 +45,7 @@ def _by_position(operator: Operator, needed: Sequence[str]) -> Form:
 
 def _declared(operator: Operator, signature: inspect.Signature) -> Form | None:
     """What its signature demands, if every name in it is known."""
-    ours = {word: name for name in (*operator.parameters, TRAILING_SHAPE) for word in _spellings(name)}
+    ours = {word: name for name in (*operator.parameters, TRAILING_SHAPE) for word in spellings(name)}
     ours |= {name: name for name in operator.parameters}
     slots: dict[str, Slot] = dict(_by_position(operator, ()).slots)
     for place, each in list(enumerate(signature.parameters.values()))[len(slots) :]:
@@ -84,7 +69,7 @@ def _guessed(operator: Operator) -> Iterator[Form]:
     yield from (_by_position(operator, order) for order in sorted(orders, key=len))
     for name in dict.fromkeys((*numbers, *required)):
         plain = _by_position(operator, [each for each in required if each != name])
-        yield from (Form({**plain.slots, name: word}, (*plain.needed, name)) for word in _spellings(name))
+        yield from (Form({**plain.slots, name: word}, (*plain.needed, name)) for word in spellings(name))
 
 
 def _binds(signature: inspect.Signature, form: Form) -> bool:
@@ -253,7 +238,7 @@ def learn_keywords(box: Box) -> None:
     for name in box.operator.parameters:
         if box.takes(name) or name in _NEVER_PASSED:
             continue
-        words = [word for word in _spellings(name) if word == name or word not in box.operator.parameters]
+        words = [word for word in spellings(name) if word == name or word not in box.operator.parameters]
         for (given, other), word in product(_examples(box, name), words):
             slots = {each: each for each in _RUNNING} if name in _RUNNING else {name: word}
             trial = replace(box, form=replace(box.form, slots={**box.form.slots, **slots}))
