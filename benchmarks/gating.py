@@ -72,7 +72,7 @@ def main() -> None:
             ]
             for what, jobs, (status, clock, cpu) in times
         ]
-        print(table("command | jobs | exit | seconds | CPU seconds | of the run's | of its CPU time", rows))
+        print(table("Command|Jobs|Exit|Seconds|CPU seconds|Of the run's seconds|Of its CPU time", rows))
         print(f"The baseline has {baseline.stat().st_size:,} bytes.")
 
 

@@ -12,12 +12,14 @@ KINDS = {  # in the order in which they are shown
     "convention": "changed convention",
     "worse": "much worse",
     "lost": "lost coverage",
+    "edge": "tipped over",
     "lossy": "newly lossy",
     "unsteady": "comes and goes",
     "fixed": "fixed",
     "gained": "now runs",
 }
 BLOCKING = ("new", "convention", "worse", "lost")
+BLOCKING_IF_STRICT = (*BLOCKING, "edge", "lossy")
 VERDICTS = ("passed", "blocked", "incomplete")  # by exit status
 
 
@@ -69,7 +71,7 @@ class Comparison:
     stale: list[str] = field(default_factory=list)  # a sentence for each waiver that did nothing
 
     def blocks(self, change: Change) -> bool:
-        return not change.waiver and (change.kind in BLOCKING or (self.strict and change.kind == "lossy"))
+        return not change.waiver and change.kind in (BLOCKING_IF_STRICT if self.strict else BLOCKING)
 
     @property
     def blocking(self) -> list[Change]:

@@ -20,7 +20,7 @@ from conformance.gating.rerunning import rerun
 from conformance.gating.rules import shifts_in
 from conformance.gating.spelling import case_of, spelled
 from conformance.recipes import RECIPES
-from conformance.reports.changes import BLOCKING
+from conformance.reports.changes import BLOCKING_IF_STRICT
 from conformance.signatures import Layout, Operand
 from conformance.trials import Subject
 from conformance.workers import Outcome
@@ -238,7 +238,7 @@ def test_an_unchanged_library_that_varies_never_blocks(share, chance):
     assert " varies" in baseline.to_text()
     assert "wrong" in baseline.to_text().split("targets")[1]
     for _ in range(8):
-        assert not kinds(gate(baseline, subject)) & {*BLOCKING, "lossy", "fixed"}
+        assert not kinds(gate(baseline, subject)) & {*BLOCKING_IF_STRICT, "fixed"}
 
 
 def test_a_library_that_varies_can_still_regress():
@@ -261,6 +261,20 @@ def marks(grade, errors, digest):
 
 def test_one_lucky_case_of_a_known_failure_is_not_much_worse():
     assert kinds_between(marks("wrong", [20, 900, 700], "a"), marks("wrong", [800, 500, 900], "b")) == []
+
+
+@pytest.mark.parametrize(
+    ("cause", "errors", "expected"),
+    [
+        ("cause", [1], ["edge"]),
+        ("cause", [40], ["new"]),
+        ("cause", [1, 1], ["new", "new"]),
+        ("another", [1], ["new"]),
+    ],
+)
+def test_only_a_known_fault_may_tip_a_case_over_and_only_just(cause, errors, expected):
+    known, tipped = marks("wrong", [900] * 5, "a"), [Mark("wrong", cause, each, each, "b") for each in errors]
+    assert kinds_between(known + [Mark("passes")] * len(errors), known + tipped) == expected
 
 
 def test_the_same_bits_under_another_grade_are_no_change():

@@ -15,7 +15,8 @@ def compared(old: Baseline, new: Baseline) -> tuple[list[Change], list[Gap]]:
     entries = {(entry.inputs, bool(unit.question)): entry for unit in new.units for entry in unit.entries}
     present = {(unit.operator, unit.dtype, unit.gradient) for unit in new.units if not unit.question}
     operators = {unit.operator for unit in new.units}
-    changes, gaps = [], []
+    changes: list[Change] = []
+    gaps = []
     for unit in old.units:
         key = unit.operator, unit.dtype, unit.gradient
         is_present = unit.operator in operators if unit.question else key in present

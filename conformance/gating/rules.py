@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from conformance.causes import UNEXPLAINED
 from conformance.gating.ledger import PASSES, SKIPPED, Answers, Mark, Unit
 from conformance.reports.changes import Change
 
@@ -14,6 +15,7 @@ _MUCH = 8  # three bits, lost by most of a failure's cases
 _FAR = 1000  # lost by one case: another order of rounding moves a single error by 8 too often
 _SAME_CONVENTION = 1.125  # within which an error is the same, given that two digits are stored
 _NO_CHANCE = 20  # cases, which all fall in one of two like series once in a million times
+_FEW = 10  # accepted cases of a failure, for each that may tip over its edge
 _DEATHS = ("crashed", "hung")
 _MAYBE_WORSE, _NOT_WORSE, _LEFT_CONVENTION = "maybe worse", "not worse", "left convention"
 
@@ -76,14 +78,23 @@ def kind_of(old: Mark, new: Mark, *, varies: bool) -> str | None:
     return "lossy" if old.grade == PASSES else _by_growth(old, new)
 
 
+def _only_tips_over(shift: Shift) -> bool:
+    """Whether its grade became `wrong` although its error hardly moved."""
+    old, new = shift.old, shift.new
+    is_slight = new.error <= 2 * max(old.error, 1) and new.error < UNMEASURED
+    is_named = new.grade == "wrong" and new.cause != UNEXPLAINED.name
+    return shift.kind == "new" and old.grade not in (SKIPPED, "error") and is_named and is_slight
+
+
 def _weighed(shifts: Sequence[Shift], old: Sequence[Mark], varies: bool) -> Iterator[Shift]:
     """Settle what one case cannot, by the other cases of the same accepted finding."""
     accepted = Counter((mark.grade, mark.cause) for mark in old)
     counts = Counter((each.kind, each.old.grade, each.old.cause) for each in shifts)
+    spreading = Counter(each.new.cause for each in shifts if each.kind == "new")
     is_spotless = not any(mark.diverges for mark in old)
     for shift in shifts:
         finding = shift.old.grade, shift.old.cause
-        alike = counts[shift.kind, *finding]
+        alike, known = counts[shift.kind, *finding], accepted[shift.new.grade, shift.new.cause]
         if shift.kind == _MAYBE_WORSE:
             if varies or alike >= counts[_NOT_WORSE, *finding] or shift.new.least > _FAR * shift.old.error:
                 yield shift._replace(kind="worse" if shift.new.fails else "lossy")
@@ -91,6 +102,8 @@ def _weighed(shifts: Sequence[Shift], old: Sequence[Mark], varies: bool) -> Iter
             yield shift._replace(kind="convention" if 2 * alike >= accepted[finding] else "fixed")
         elif shift.kind == "unsteady" and is_spotless and alike >= _NO_CHANCE:
             yield shift._replace(kind="new")
+        elif _only_tips_over(shift) and _FEW * (spreading[shift.new.cause] - 1) < known:
+            yield shift._replace(kind="edge")  # a known fault, in another order of rounding
         elif shift.kind != _NOT_WORSE:
             yield shift
 
@@ -124,10 +137,12 @@ def _cause(shift: Shift) -> str:
 
 
 def _ulps(error: float) -> str:
-    return f"{error:.2g} ulp" if error < UNMEASURED else "no finite error"
+    return f"{error:.2g} ulp" if error < UNMEASURED else "an error beyond measure"
 
 
 def _detail(old: Mark, new: Mark) -> str:
+    if old.grade == SKIPPED:
+        return "It did not run before."
     if new.grade == SKIPPED:
         return f"It no longer runs: {new.cause}." if new.cause else "It no longer runs."
     sentences = []

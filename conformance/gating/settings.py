@@ -70,7 +70,7 @@ def read_settings(path: Path) -> Settings:
     # Paths start at the file. An interpreter's bare name is looked up as in a shell.
     paths = ["baseline", "out", *["python"] * ("/" in table.get("python", ""))]
     table |= {key: os.path.join(path.parent, os.path.expanduser(table[key])) for key in paths if key in table}
-    return Settings(**table | {"waivers": tuple(waivers)})
+    return replace(Settings(**table), waivers=tuple(waivers))
 
 
 def settings_for(arguments: Namespace) -> Settings:

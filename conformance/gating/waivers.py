@@ -14,7 +14,7 @@ from conformance.calls import dtype_named
 from conformance.catalogue import operator_named
 from conformance.errors import UsageError, unknown_name
 from conformance.gating.files import checked_table
-from conformance.reports.changes import BLOCKING, Change, Comparison
+from conformance.reports.changes import BLOCKING_IF_STRICT, Change, Comparison
 from conformance.reports.overview import library_of
 from conformance.workers import ADAPTERS, parse_targets
 
@@ -62,8 +62,8 @@ def _meant(name: str) -> list[str]:
 def _checked_name(key: str, name: Any) -> str:
     if not isinstance(name, str):
         raise UsageError(f"{key!r} must hold names in quotes, not {name!r}.")
-    if key == "kind" and name not in (*BLOCKING, "lossy"):
-        raise unknown_name("kind of change", name, (*BLOCKING, "lossy"))
+    if key == "kind" and name not in BLOCKING_IF_STRICT:
+        raise unknown_name("kind of change", name, BLOCKING_IF_STRICT)
     if key == "target":
         parse_targets([name])
     return (
@@ -115,12 +115,12 @@ def _why_stale(waiver: Waiver, comparison: Comparison, today: date) -> str:
 
 def waived(comparison: Comparison, waivers: Sequence[Waiver], today: date) -> Comparison:
     """With each change's waiver, and a line for each waiver that did nothing."""
-    changes, used = [], set()
+    changes, used = [], set[int]()
     for change in comparison.changes:
         holding = {
             number: waiver
             for number, waiver in enumerate(waivers)
-            if change.kind in (*BLOCKING, "lossy")
+            if change.kind in BLOCKING_IF_STRICT
             and waiver.covers(change)
             and waiver.is_for(_version(change.target, comparison.new))
             and today <= (waiver.expires or today)
