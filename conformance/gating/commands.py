@@ -6,7 +6,9 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -17,10 +19,10 @@ from conformance.gating import baselines
 from conformance.gating.baselines import Baseline
 from conformance.gating.comparing import compared
 from conformance.gating.ledger import SKIPPED
-from conformance.gating.rerunning import Rerun, rerun
+from conformance.gating.rerunning import Rerun, rerun, rerun_with_versions
 from conformance.gating.settings import Settings, settings_for
 from conformance.gating.waivers import waived
-from conformance.lineup import line_up
+from conformance.lineup import Lineup, line_up
 from conformance.reports import gate_folder, gate_text
 from conformance.reports.changes import Change, Checked, Comparison, Gap, ranked
 from conformance.reports.stored import write_atomically
@@ -83,6 +85,16 @@ def accept(arguments: Namespace) -> int:
     return 0
 
 
+def _lineup(baseline: Baseline, python: str, scheduler: str | None) -> Lineup:
+    """It has no versions if the lanes can report them, which spares an import of each library."""
+    targets = [each for each in parse_targets(baseline.targets) if each.name in baseline.targets]
+    if unknown := set(baseline.targets) - {each.name for each in targets}:
+        raise UsageError(f"this version has no target {min(unknown)}")
+    is_plain = scheduler is None and not any(target.on_gpu for target in targets)
+    lineup = Lineup(targets, python) if is_plain else line_up(targets, python, "cpu", required=True)
+    return replace(lineup, our_devices=[])
+
+
 def _rerun_all(
     baseline: Baseline, settings: Settings, scheduler: str | None, progress: Callable[[int, int], None]
 ) -> tuple[dict[str, str], list[Rerun]]:
@@ -91,26 +103,24 @@ def _rerun_all(
     done: dict[int, Rerun] = {}
     units, reason = baseline.units, ""
     try:
-        targets = [each for each in parse_targets(baseline.targets) if each.name in baseline.targets]
-        if unknown := set(baseline.targets) - {each.name for each in targets}:
-            raise UsageError(f"this version has no target {min(unknown)}")
-        lineup = line_up(targets, settings.python, "cpu", required=True)
-        versions, lineup.our_devices = baselines.versions_in(lineup.environment), []
+        lineup = _lineup(baseline, settings.python, scheduler)
+        work = rerun if lineup.versions else partial(rerun_with_versions, lineup)
         progress(0, len(units))
         with crew_for(lineup, settings.jobs, scheduler) as crew:
-            for position, result in crew.map(rerun, units, attrgetter("title")):
+            for position, result in crew.map(work, units, attrgetter("title")):
                 done[position] = result
+                versions = versions or baselines.versions_in(
+                    replace(lineup.environment, libraries=lineup.versions or result.versions)
+                )
                 progress(len(done), len(units))
     except KeyboardInterrupt:
         reason = _INTERRUPTED
     except Exception as error:
         reason = why_stopped(error).rstrip(".")
     for position, unit in enumerate(units):
-        if position not in done:
-            cases = sum(len(entry.recipes) for entry in unit.entries)
-            done[position] = Rerun(
-                gaps=[Gap(unit.operator, name, cases, reason) for name in baseline.targets]
-            )
+        cases = sum(len(entry.recipes) for entry in unit.entries)
+        gaps = [Gap(unit.operator, target, cases, reason) for target in baseline.targets]
+        done.setdefault(position, Rerun(gaps=gaps))
     return versions, [done[position] for position in sorted(done)]
 
 

@@ -75,7 +75,8 @@ def _error(trial: Trial) -> float:
     total = 0.0
     for each in filter(None, answer.fit.comparisons):
         ulps = np.asarray(each.ulps)[np.asarray(each.flags) & OUTSIDE != 0]
-        total += np.fmin(ulps.astype(np.float64), UNMEASURED).sum()
+        # The first half ulp is the store's, and would add up in a result that is only just outside.
+        total += np.fmin(ulps.astype(np.float64) - 0.5, UNMEASURED).clip(0).sum()
     return float(f"{max(total, 1.0):.2g}")
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from conformance.adapters.serve import NO_MEMORY, one_line
@@ -17,10 +19,12 @@ from conformance.gating.panel import Batch, Graded, Panel, varies
 from conformance.gating.rules import Shift, change_of, did_vary, kind_of, shifts_in
 from conformance.gating.spelling import case_of
 from conformance.inquiry import Assessment
+from conformance.lanes import _worker
+from conformance.lineup import Lineup
 from conformance.reports.changes import Change, Gap
 from conformance.reports.model import Coverage
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, Trial, references_for
-from conformance.workers import Outcome
+from conformance.workers import Outcome, Worker
 
 OTHER_INPUTS = "the suite no longer makes the accepted inputs. Run and accept again on the trusted library"
 _READABLE = 256  # elements. A witness is better left as it is, since that very case was accepted.
@@ -31,6 +35,7 @@ class Rerun:
     changes: list[Change] = field(default_factory=list)
     witnesses: dict[str, bytes] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
 
 
 def _samples(unit: Unit, entry: Entry) -> list[Sample] | str:
@@ -63,6 +68,14 @@ def rerun(unit: Unit, subjects: Sequence[Subject]) -> Rerun:
             reason = NO_MEMORY if error.args == (NO_MEMORY,) else NO_REFERENCE_MEMORY
             found.gaps.append(Gap(unit.operator, subject.name, cases, reason))
     return found
+
+
+def rerun_with_versions(lineup: Lineup, unit: Unit, subjects: Sequence[Subject]) -> Rerun:
+    """In a lane. A library that is absent raises UsageError here, before any case is called."""
+    workers = {each.family: _worker(each.library, each.device, lineup.python) for each in lineup.targets}
+    with ThreadPoolExecutor() as pool:  # so that they start side by side
+        versions = dict(ChainMap(*pool.map(Worker.describe, workers.values())))
+    return replace(rerun(unit, subjects), versions=versions)
 
 
 def _may_be_the_machine(outcome: Outcome) -> bool:
