@@ -51,15 +51,12 @@ def extent(comparison: Comparison) -> str:
 
 
 def gap_lines(comparison: Comparison) -> list[str]:
-    by_reason = defaultdict(list)
+    operators = defaultdict[str, set[str]](set)
     for gap in comparison.gaps:
-        by_reason[gap.reason].append(gap)
+        operators[gap.reason].add(gap.operator)
     return [
-        printable(
-            f"Not compared: {counted(sum(gap.cases for gap in gaps), 'case')}"
-            f" of {first_few(list(dict.fromkeys(gap.operator for gap in gaps)), 3)}: {reason}."
-        )
-        for reason, gaps in by_reason.items()
+        printable(f"Not compared ({first_few(sorted(names), 3)}): {reason}.")
+        for reason, names in operators.items()
     ]
 
 
