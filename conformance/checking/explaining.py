@@ -75,8 +75,8 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     yield memory.unwritten_slab(grader, failing)
     yield on_leads(memory.earlier_calls)
     yield suspects.controlled_suspect(grader, leads, failing)
-    yield on_leads(lengths.partial_block)
     yield suspects.best_suspect(grader, leads, failing, passing, vague=False)
+    yield on_leads(lengths.partial_block)
     yield on_leads(experiments.masked_block, every=True)
     yield lengths.unread_elements(grader, leads[0])
     if grader.plain.issuperset(leads):  # rounding would turn hard values into easy ones

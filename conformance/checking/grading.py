@@ -16,6 +16,7 @@ from conformance.fits import Answer
 from conformance.graphs import Variants
 from conformance.inquiry import Assessment
 from conformance.references.arithmetic import Arithmetic
+from conformance.references.rounding import OUTSIDE
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
 
@@ -36,6 +37,7 @@ class Grader:
         self.subjects, self.plain, self.bases = subjects, set(plain), bases
         self._excuses: dict[Trial, Explanation | None] = {}
         self._known: dict[tuple[Variants, Arithmetic], Explanation] = {}
+        self._has_failed = False
         # Rounding each step to 16 bits would show on ordinary values. If it does not, it excuses nothing.
         self.rounds_steps = may_round and any(
             storage_format(trial.answer)
@@ -76,13 +78,26 @@ class Grader:
                 return Assessment(found.cause.grade, trial, fit.conclusive, found.cause, evidence, found)
             return Assessment("exact" if fit.exact else "accurate", trial, fit.conclusive)
         diagnosis = Diagnosis(answer, order_proof=trial.order_proof)
-        excuse = None if fit.mismatch else self.wide_excuse(trial)
-        if not excuse and self.rounds_steps:
-            excuse = diagnosis.narrow_intermediates()
+        excuse, hopeless = (
+            None,
+            bool(fit.mismatch) or (self._has_failed and self._is_hopeless(trial, diagnosis)),
+        )
+        if not hopeless:
+            excuse = self.wide_excuse(trial) or (
+                diagnosis.narrow_intermediates() if self.rounds_steps else None
+            )
         if excuse:
             return Assessment("lossy", trial, excuse.fit.conclusive, excuse.cause, _EXCUSED)
-        cause = causes.UNDECIDED if diagnosis.is_undecided else default_cause(fit)
+        self._has_failed = True
+        is_undecided = not hopeless and diagnosis.is_undecided
+        cause = causes.UNDECIDED if is_undecided else default_cause(fit)
         return Assessment(cause.grade, trial, cause is not causes.UNDECIDED, cause)
+
+    def _is_hopeless(self, trial: Trial, diagnosis: Diagnosis) -> bool:
+        """Outside every allowance at once, which is quicker to see than that each one fails."""
+        widest = self.allowance(trial.answer, trial.order_proof)
+        formulas = [(), *((each,) for each in diagnosis.variants if each.cause.grade in PASSING)]
+        return all(trial.answer.fits(each, widest).flags & OUTSIDE for each in formulas)
 
     def rerun(self, sample: Sample, like: Trial) -> Trial | None:
         trial = self.subjects.usual.trial(sample)

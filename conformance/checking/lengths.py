@@ -8,6 +8,7 @@ from conformance.calls import mapped
 from conformance.cases import Sample
 from conformance.catalogue.softmax import VANISHING
 from conformance.checking import faults
+from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, outside, true_values, values_of
 from conformance.checking.grading import Grader, is_failure
 from conformance.checking.patterns import axis_of, changed, data_names
@@ -18,7 +19,7 @@ from conformance.references.formats import Array
 from conformance.trials import Trial
 
 _BLOCKS = (64, 256, 1024, 4096)
-_MOST_ELEMENTS = 2**18  # of a rerun that is made longer
+_MOST_COST = 2**17  # of a rerun that is made longer
 
 
 def _lengths(trial: Trial) -> dict[int, str]:
@@ -30,7 +31,7 @@ def _lengths(trial: Trial) -> dict[int, str]:
     return {length: found[length] for length in sorted(found, reverse=True) if length > 1}
 
 
-def reindexed(sample: Sample, length: int, indices: Array, most: int = _MOST_ELEMENTS) -> Sample | None:
+def reindexed(sample: Sample, length: int, indices: Array) -> Sample | None:
     """Every axis of this length is taken alike. None if that makes no valid call."""
 
     def taken(array: Array) -> Array:
@@ -38,7 +39,7 @@ def reindexed(sample: Sample, length: int, indices: Array, most: int = _MOST_ELE
             array = array.take(indices, axis)
         return array
 
-    call = sample.call
+    call, most = sample.call, max(_MOST_COST, 3 * cost_of(sample))
     if sum(each.size * (len(indices) / length) ** each.shape.count(length) for each in call.flat) > most:
         return None
     arrays = {name: mapped(taken, value) for name, value in call.arrays.items()}
@@ -47,7 +48,7 @@ def reindexed(sample: Sample, length: int, indices: Array, most: int = _MOST_ELE
         graph_of(result.call)
     except (Refused, UsageError):
         return None
-    return result
+    return result if cost_of(result) <= most else None
 
 
 def _lengthened(trial: Trial, length: int, new: int) -> Sample | None:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from conformance.checking import faults
+from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, outside, true_values, values_of
 from conformance.checking.grading import Grader, is_failure
 from conformance.descriptions import output_names
+from conformance.evidence import SMALL
 from conformance.references.formats import Array
 from conformance.trials import Trial
 
@@ -79,7 +81,7 @@ def earlier_calls(grader: Grader, trial: Trial) -> Found | None:
 
 def unwritten_slab(grader: Grader, failing: Sequence[Trial]) -> Found | None:
     """What is left out of an output lies at the end of an axis, and holds zeros or whatever was there."""
-    for trial in (each for each in failing if each in grader.plain):
+    for trial in (each for each in failing if each in grader.plain and cost_of(each.sample) < 8 * SMALL):
         for name, marks, got in zip(
             output_names(trial.answer), outside(grader, trial), values_of(trial), strict=True
         ):

@@ -187,7 +187,10 @@ def _of_steps(operator: Operator, steps: set[str]) -> Iterator[Variant]:
 
 def _starting_at(start: Ball, steps: set[str]) -> dict[str, Any]:
     if "_shift" not in steps:
-        return {"rewrite": lambda plain: lambda **arguments: maximum(plain(**arguments), start)}
+        return {
+            "rewrite": lambda plain: lambda **arguments: maximum(plain(**arguments), start),
+            "vague": True,
+        }
     changes = {"_shift": lambda x, peak: x - maximum(peak, start)}
     return {"changes": changes, "vague": True, "control": below_zero}
 

@@ -60,7 +60,7 @@ def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
     source = Source((length,), base.sample.call.dtype, RECIPES["ordinary"])
     for _ in range(_SHUFFLES):
         sample, order = _countable(base, length, source), np.argsort(source.uniform(length))
-        shuffled = reindexed(sample, length, order, most=2 * sample.call.size)
+        shuffled = reindexed(sample, length, order)
         one, two = grader.rerun(sample, base), shuffled and grader.rerun(shuffled, base)
         if not one or not two or one.answer.fit.mismatch or two.answer.fit.mismatch:
             return
