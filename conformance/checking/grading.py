@@ -48,8 +48,8 @@ class Grader:
     def wide_excuse(self, trial: Trial) -> Explanation | None:
         if trial not in self._excuses:
             diagnosis = Diagnosis(trial.answer, order_proof=trial.order_proof)
-            # The search for the least excuse is spared on large trials, if one that is known will do.
-            known = self._known.values() if cost_of(trial.sample) > SMALL else ()
+            # The search for the least excuse is spared on large trials, and beside a fault.
+            known = self._known.values() if self._has_failed or cost_of(trial.sample) > SMALL else ()
             found = next(filter(None, map(diagnosis.retried, known)), None) or diagnosis.excuse()
             self._excuses[trial] = found
             if found:

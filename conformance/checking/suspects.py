@@ -128,7 +128,7 @@ def best_suspect(
             if count > len(tried) * (0.85 if vague else 0.5) and against <= count // 8:
                 sharp = sum(lineup.fits(suspect, each, tight=True) for each in tried) * (not vague)
                 ranked.append((-count, -sharp, len(ranked), suspect))
-                if sharp == len(tried):
+                if count == len(tried) and sharp in (0, count):  # no other can do better
                     break
         if ranked:
             count, *_, suspect = min(ranked)
