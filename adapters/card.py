@@ -1,8 +1,10 @@
-"""Ask NVIDIA's driver about the card. This takes no GPU memory, and next to no time where there is none."""
+"""Ask NVIDIA's driver about the card. This takes next to no time where there is none."""
 
 import ctypes
 import functools
 from typing import NamedTuple
+
+_OUT_OF_MEMORY = 2  # the driver's status
 
 
 class NoCard(Exception):
@@ -20,7 +22,7 @@ class Card(NamedTuple):
 
 @functools.cache
 def first_card() -> Card:
-    """The one that every library uses unless told otherwise."""
+    """The one that every library uses unless told otherwise. Asking takes none of its memory."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -38,6 +40,21 @@ def first_card() -> Card:
         raise NoCard(f"the NVIDIA driver finds no GPU (CUDA error {status})")
     supported = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
     return Card(name.value.decode(), memory.value, ", ".join(filter(None, [_release(), supported])))
+
+
+def is_full() -> bool:
+    """Whether the card has no room for this process's context. If it has, the process keeps one."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    status = (
+        cuda.cuInit(0)
+        or cuda.cuDeviceGet(ctypes.byref(device), 0)
+        or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+    )
+    return bool(status == _OUT_OF_MEMORY)
 
 
 def _release() -> str:

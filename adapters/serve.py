@@ -14,6 +14,7 @@ import numpy as np
 
 from . import wire
 from .binding import Unsupported
+from .card import is_full
 from .program import Program
 from .switches import Switch, flipped
 
@@ -51,7 +52,8 @@ def _gpu_trouble(touch_gpu: str, namespace: dict[str, Any]) -> str:
     try:
         exec(touch_gpu, namespace)
     except Exception as error:
-        return NO_MEMORY if _is_out_of_memory(error) else one_line(error)
+        # Of a card that is too full to start on, JAX says only that it found no device.
+        return NO_MEMORY if _is_out_of_memory(error) or is_full() else one_line(error)
     return ""
 
 

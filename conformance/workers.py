@@ -50,6 +50,7 @@ _STRICT = "array_api_strict"  # the standard's own namespace
 TIMEOUT = 60.0
 _MAX_DEATHS = 2  # in one run, because each costs a restart and perhaps a whole timeout
 _MOST_GROWTH = 400 * 2**20  # bytes
+_GPU_LIBRARIES = 1200 * 2**20  # cuBLAS, cuDNN and the like, which are loaded when first used
 _RETRY_SECONDS = 30.0  # before a worker that found the card full starts again
 
 
@@ -289,7 +290,8 @@ class Worker:
     def _make_room_for(self, signature: Hashable) -> None:
         """End a process that has grown large, since JAX keeps some memory for all that it ever compiled."""
         is_new = signature not in self._signatures
-        if is_new and self._process and self._process.memory > self._memory_at_start + _MOST_GROWTH:
+        room = _MOST_GROWTH + _GPU_LIBRARIES * self._place.on_gpu
+        if is_new and self._process and self._process.memory > self._memory_at_start + room:
             self._discard()
         self._signatures.add(signature)
 

@@ -131,13 +131,17 @@ class CompiledEvaluation:
         values, flags = self._run(stage, sources, last, targets, _settings(self.arithmetic, question.dtype))
         return Answer(values.array, flags.array)
 
-    def gather(self, root: Ball, question: Question, got: Array, summary: int) -> None:
-        """On a GPU, compare without storing each element's error and flags. See `Card.summary`."""
+    def gatherer(self, root: Ball, question: Question, got: Array) -> Callable[[int], None]:
+        """For `Card.summary`: the last pass of a comparison, storing no element's error or flags."""
         stage, sources = self._last_pass(root, got)
         job, _ = self._job(stage, sources, self.kernels.answer(question.kind, question.integer), ())
-        if job:
-            addresses = [*(each.address for each in sources), summary]
-            self.launch(job, _settings(self.arithmetic, question.dtype), addresses)
+        settings = _settings(self.arithmetic, question.dtype)
+
+        def gather(summary: int) -> None:
+            if job:
+                self.launch(job, settings, [*(each.address for each in sources), summary])
+
+        return gather
 
     def planes(self, root: Ball) -> dict[str, Array]:
         """The values, radii and budgets of a computed node."""

@@ -137,7 +137,7 @@ class Truth:
         rung = ladder(root, question, narrow=is_narrow(question.arithmetic), fuses=True)[0]
         evaluation = self._evaluation(root, question, rung, fuses=True)
         assert isinstance(evaluation, CompiledEvaluation)
-        largest, union = card.summary(partial(evaluation.gather, root, question, got.reshape(root.shape)))
+        largest, union = card.summary(evaluation.gatherer(root, question, got.reshape(root.shape)))
         return (largest, union) if is_settled(union) else None
 
     def glance(self, root: Ball, got: Array, arithmetic: Arithmetic) -> Answer:

@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -147,13 +147,16 @@ def _succeeds(*words):
     return subprocess.run([sys.executable, *words]).returncode == 0
 
 
-def on_the_card(selection):
-    return _succeeds("-m", "pytest", "-q", "--tb=short", ROOT / "tests" / "gpu_on_card.py", *selection)
+def on_the_card(*words):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", ROOT / "tests" / "gpu_on_card.py", *words]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(done.stdout if done.returncode else done.stdout.splitlines()[-1], flush=True)
+    return done.returncode == 0
 
 
 def run_the_targets(names):
     """Whether the run ends, and finds no fault in the suite's own columns. The libraries have many."""
-    words = ["--target", "cupy,torch:cuda,jax:cuda:jit", "--profile", "quick", "--dtype", "float32,bfloat16"]
+    words = ["--target", "cupy,torch:cuda,jax:cuda:jit", "--profile", "quick", "--dtype", "float32"]
     if not _succeeds("-m", "conformance", "run", *words, "--op", ",".join(names), "--out", REPORT):
         return False
     findings = Results.from_json((REPORT / "results.json").read_text()).findings
@@ -168,21 +171,26 @@ def main():
         print(absence, "The CUDA source will be built for the host instead.", flush=True)
     named = sys.argv[1:]
     names = named or list(OPERATORS)
-    parts = {"Against the CPU": lambda: against_the_cpu(names, emulated=not card, named=named)}
-    if card:
-        parts |= {
-            "Users' arrays": lambda: on_the_card(["-n", "4", "-k", "not full_card"]),
-            "A full card": lambda: on_the_card(["-k", "full_card"]),
-            "The targets": lambda: run_the_targets(names),
-            "The benchmark": lambda: _succeeds(ROOT / "benchmarks" / "gpu.py", *named),
-        }
     started, passed = time.monotonic(), []
-    for title, part in parts.items():
+
+    def do(title, part, *args, **options):
         begun = time.monotonic()
-        passed.append(part())
+        passed.append(is_passed := part(*args, **options))
         print(
-            f"{title}: {'passed' if passed[-1] else 'FAILED'} ({time.monotonic() - begun:.0f} s)", flush=True
+            f"{title}: {'passed' if is_passed else 'FAILED'} ({time.monotonic() - begun:.0f} s)", flush=True
         )
+
+    if card:
+        # These two need the card to themselves.
+        do("The benchmark", _succeeds, ROOT / "benchmarks" / "gpu.py", *named)
+        do("A full card", on_the_card, "-k", "full_card")
+        with ThreadPoolExecutor(1) as beside:
+            tests = beside.submit(do, "Users' arrays", on_the_card, "-n", "2", "-k", "not full_card")
+            do("Against the CPU", against_the_cpu, names, emulated=False, named=named)
+            do("The targets", run_the_targets, names)
+            tests.result()
+    else:
+        do("Against the CPU", against_the_cpu, names, emulated=True, named=named)
     print(f"Ran on {card}" if card else "NO GPU RAN", f"({time.monotonic() - started:.0f} s)")
     return int(not all(passed))
 

@@ -5,6 +5,7 @@ import gc
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import cupy
 import jax
@@ -14,8 +15,10 @@ import pytest
 import torch
 
 import conformance
+from conformance.adapters.card import first_card
 from conformance.adapters.serve import NO_MEMORY
 from conformance.cases import Case
+from conformance.errors import UsageError
 from conformance.examination import examine
 from conformance.references.gpu.cuda import Cuda
 from conformance.reports.model import Results
@@ -161,7 +164,7 @@ def test_little_memory_is_enough_and_none_is_an_error(pool):
     assert conformance.judge("add", x, x, output=output).grade == "exact"
 
 
-@pytest.mark.parametrize("library", TARGETS)
+@pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_a_target_that_runs_out_of_memory_skips_and_goes_on(library):
     def outer_sum(length):
         values = {"x": np.ones((length, 1), np.float32), "y": np.ones((1, length), np.float32)}
@@ -171,6 +174,20 @@ def test_a_target_that_runs_out_of_memory_skips_and_goes_on(library):
         vast = outer_sum(2**19)
         assert (vast.status, vast.message) == ("skipped", NO_MEMORY)
         assert outer_sum(2).output.tolist() == [[2, 2], [2, 2]]
+
+
+def test_jax_out_of_memory_skips_and_goes_on(monkeypatch):
+    """Eagerly and on a small share of the card, since a vast result keeps XLA busy for a minute."""
+
+    def copied(length):
+        values = {"x": np.ones(length, np.float32)}
+        return worker.run(*parse_targets(["jax:cuda:eager"]), "cast", {"dtype": "float32"}, [values])[0]
+
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", "0.001")
+    with Worker("jax", "cuda") as worker:
+        vast = copied(first_card().memory // 2000)
+        assert (vast.status, vast.message) == ("skipped", NO_MEMORY)
+        assert copied(2).output.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -206,6 +223,15 @@ def test_a_run_finds_the_same_whichever_device_judges(tmp_path):
 
 def test_a_full_card():
     """No other process can use the card while this runs."""
+
+    def outcome_of(library):
+        try:
+            with Worker(library, "cuda") as worker:
+                (outcome,) = worker.run(TARGETS[library], "sum", {}, [{"x": X}])
+        except UsageError as error:
+            return str(error)
+        return outcome.status, outcome.message
+
     held, size = [], 2**36
     try:
         while size >= 2**21:
@@ -215,11 +241,8 @@ def test_a_full_card():
                 size //= 2
         script = "import conformance; conformance.reference('sum', [1.0], device='cuda')"
         ours = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True)
-        outcomes = {}
-        for library, target in TARGETS.items():
-            with Worker(library, "cuda") as worker:
-                (outcome,) = worker.run(target, "sum", {}, [{"x": X}])
-            outcomes[library] = outcome.status, outcome.message
+        with ThreadPoolExecutor() as pool:
+            outcomes = dict(zip(TARGETS, pool.map(outcome_of, TARGETS), strict=True))
         assert "MemoryError" in ours.communicate()[1].splitlines()[-1]
         assert outcomes == dict.fromkeys(TARGETS, ("skipped", NO_MEMORY))
     finally:

@@ -36,11 +36,13 @@ QUICK = ["--dtype", "float32", "--profile", "quick", "--jobs", "1"]
 without_a_card = pytest.mark.skipif(not why_no_card(), reason="this machine has a GPU")
 
 DRIVER = """
+#include <stdlib.h>
 #include <string.h>
 int cuInit(unsigned flags) { return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int length, int device) { strcpy(name, "Paper 100"); return 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 8UL << 30; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return getenv("NO_CONTEXT") ? 2 : 0; }
 int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
 """
 
@@ -72,6 +74,8 @@ def __getattr__(name):
 def asarray(array):
     if state.lost:
         raise RuntimeError("cudaErrorIllegalAddress")
+    if "NO_CONTEXT" in os.environ:
+        raise RuntimeError("no supported devices found")
     if os.path.exists(os.environ.get("FULL", "")):
         raise RuntimeError("cudaErrorMemoryAllocation: out of memory")
     return np.array(array).view(Uploaded)
@@ -316,8 +320,9 @@ def test_a_target_that_runs_out_of_memory_skips_that_case(worker, monkeypatch):
     )
 
 
-def test_a_worker_that_finds_the_card_full_skips(worker, monkeypatch, tmp_path):
-    monkeypatch.setenv("FULL", str(tmp_path))
+@pytest.mark.parametrize("how", ["FULL", "NO_CONTEXT"])
+def test_a_worker_that_finds_the_card_full_skips(worker, monkeypatch, tmp_path, how):
+    monkeypatch.setenv(how, str(tmp_path))
     assert examine(sums("pixels"), [subject_for(CUPY, worker)]).coverage[0].skipped == {NO_MEMORY: 1}
 
 

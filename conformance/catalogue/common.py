@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import accumulate
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -255,9 +257,8 @@ def constant_lines(x: Array, axes: tuple[int, ...]) -> Array | None:
 
     # A few elements of each line rule most arrays out, without a pass over them.
     start, *others = _probes(x.shape, axes)
-    first, candidates = np.asarray(x[start]), np.True_
-    for probe in others:
-        candidates = candidates & (np.asarray(x[probe]) == first)
-        if not np.count_nonzero(candidates):
-            return None
+    first = np.asarray(x[start])
+    matches = (np.asarray(x[probe]) == first for probe in others)
+    if not all(map(np.count_nonzero, accumulate(matches, and_))):
+        return None
     return np.asarray((np.asarray(x) == first).all(axes, keepdims=True) & np.isfinite(first))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -50,12 +50,15 @@ class DeviceArray:
         stand_in = as_strided(np.empty(1, f"u{self.itemsize}"), self.shape, self.strides, writeable=False)
         seen = view(stand_in)
         moved = seen.ctypes.data - stand_in.ctypes.data
-        return replace(self, address=self.address + moved, shape=seen.shape, strides=seen.strides)
+        return DeviceArray(self.home, self.owner, self.address + moved, seen.shape, seen.strides, self.dtype)
 
     def transpose(self, axes: Sequence[int]) -> DeviceArray:
-        return self.viewed(lambda each: each.transpose(axes))
+        shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
+        return DeviceArray(self.home, self.owner, self.address, shape, strides, self.dtype)
 
     def reshape(self, shape: Sequence[int]) -> DeviceArray:
+        if shape == self.shape:
+            return self
         try:
             return self.viewed(lambda each: each.reshape(shape, copy=False))
         except ValueError:

@@ -75,9 +75,8 @@ class Card:
         if high - low > 2 * array.nbytes:  # mostly gaps
             return self.put(array.copy())
         owner, address = self.driver.allocate(high - low)
-        self.driver.upload(
-            address, np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8)
-        )
+        content = np.ctypeslib.as_array((ctypes.c_uint8 * (high - low)).from_address(low))
+        self.driver.upload(address, content)
         return DeviceArray(
             self, owner, address + array.ctypes.data - low, array.shape, array.strides, array.dtype
         )

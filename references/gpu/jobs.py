@@ -21,7 +21,7 @@ _THREADS = 2**18  # enough to fill a card
 _SUMMARY_THREADS = 2**20  # each ends with a look at the same two words
 _WARP = 32
 _PER_THREAD = 16  # elements, so that a thread's own start does not count
-_MERGED = 64  # partial sums that one thread combines
+_MERGED = 16  # partial sums that one thread combines
 _COMMON_RANK = 3  # small passes are padded to it, so that they share their kernels
 _FLOAT64 = np.dtype(np.float64)
 
@@ -113,15 +113,16 @@ class GpuJob:
         return _Array(access, buffer, offset, strides, words)
 
     def _partial_sums(self, split: _Split) -> _Array:
-        """Laid out so that neighbouring threads write neighbouring elements."""
+        """Laid out so that neighbouring threads of the next round read neighbouring elements."""
+        parts_first = split.parts_first and split.parts > _MERGED
         planes, count = self.work.kernels.total_planes, self.positions * split.parts
         self.scratch.append(len(planes) * count)
-        strides, stride = {}, _FLOAT64.itemsize * (split.parts if split.parts_first else 1)
+        strides, stride = {}, _FLOAT64.itemsize * (split.parts if parts_first else 1)
         for axis in reversed(self.kept):
             strides[axis], stride = stride, stride * self.extents[axis]
         words = {
             "plane": _FLOAT64.itemsize * count,
-            "part": _FLOAT64.itemsize * (1 if split.parts_first else self.positions),
+            "part": _FLOAT64.itemsize * (1 if parts_first else self.positions),
         }
         return _Array(
             Access(_FLOAT64, planes),

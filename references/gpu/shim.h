@@ -2,6 +2,7 @@
 
 #define __global__
 #define __device__
+#define __launch_bounds__(...)
 #define __forceinline__ inline
 
 #define fabs __builtin_fabs

@@ -6,11 +6,14 @@ Extents, strides and addresses are arguments, so one source serves every shape.
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
+from conformance.references.cpu.branches import Branch, Step, branched
 from conformance.references.formats import DTYPES, DType
 from conformance.references.kernels import SETTINGS, Kernel, Kernels, Planes, planes_read
 from conformance.references.primitives import Primitive
@@ -25,7 +28,10 @@ _PARAMETER = re.compile(
     r"\b(?:\w+_of\d+|(?:setting|kept|along)\d+|parts(?:_first)?|positions|length|summary|part_(?:start|span|step))\b"
 )
 _PREFIXES = {"negative": "-", "negation": "!"}
-_SHORT = 32  # statements of a loop, which then waits for memory more than it computes
+# How often a loop of up to so many statements is unrolled. A short one mostly waits for memory.
+_UNROLLED = ((32, 8), (128, 4), (math.inf, 1))
+# Unless it is told that it may use 64 registers, the compiler saves some by waiting for each read in turn.
+_BOUNDS = "__launch_bounds__(256, 4) "
 
 
 class Access(NamedTuple):
@@ -123,11 +129,12 @@ class _Printer:
         needed = [term for _, terms in statements for term in terms]
         self.terms += needed
         names = dict(self.settings)
-        lines = []
-        for name, operation, operands in assignments(needed, names):
-            operands = [each.lower() if each in ("True", "False") else each for each in operands]
-            kind = "bool" if operation in _CONDITIONS else "double"
-            lines.append(f"const {kind} {name} = {_expression(operation, operands)};")
+        steps = list(assignments(needed, names))
+        # A skipped step leaves a zero behind, and no index may be made from that.
+        picked = [name for name, operation, operands in steps if _is_read(operation) and operands]
+        results = [*picked, *(spelling(term, names) for term in needed)]
+        kinds = {name: "bool" if operation in _CONDITIONS else "double" for name, operation, _ in steps}
+        lines = _statements(branched(steps, results) if self.kernels.fuses else steps, kinds, frozenset())
         return lines + [text.format(*(spelling(term, names) for term in terms)) for text, terms in statements]
 
     def parts(self) -> tuple[list[str], list[str], list[str]]:
@@ -175,8 +182,27 @@ def _assigned(names: dict[str, str], planes: Planes) -> list[tuple[str, list[Sca
     return [(f"{name} = {{0}};", [planes[plane]]) for plane, name in names.items()]
 
 
+def _statements(steps: Sequence[Step | Branch], kinds: dict[str, str], declared: frozenset[str]) -> list[str]:
+    lines = []
+    for step in steps:
+        if isinstance(step, Branch):
+            lines += [f"{kinds[name]} {name} = 0;" for name in step.results if name not in declared]
+            body = _statements(step.body, kinds, declared.union(step.results))
+            lines += [f"if ({'' if step.side[1] else '!'}{step.side[0]}) {{", *_indented(body), "}"]
+        else:
+            name, operation, operands = step
+            operands = [each.lower() if each in ("True", "False") else each for each in operands]
+            target = name if name in declared else f"const {kinds[name]} {name}"
+            lines.append(f"{target} = {_expression(operation, operands)};")
+    return lines
+
+
+def _is_read(operation: str) -> bool:
+    return operation.startswith("=") and operation != "=="
+
+
 def _expression(operation: str, operands: list[str]) -> str:
-    if operation.startswith("=") and operation != "==":
+    if _is_read(operation):
         return operation[1:].format(*operands)
     if operation in _PREFIXES:
         return _PREFIXES[operation] + operands[0]
@@ -206,7 +232,12 @@ def kernel_source(form: Form) -> Source:
     before, body, after = printer.parts()
     arrays = range(printer.arrays)
     moving = {n: (f"at{n}", f"start{n}") for n in arrays if n not in form.still}
-    inside = _unravelled("first + turn * part_step", "along", form.along_rank, moving) + body
+    if form.along_rank == 1:  # an addition is much cheaper than a 64-bit product
+        starts = [f"word at{n} = start{n} + first * along0_of{n};" for n in moving]
+        inside = body + [f"at{n} += part_step * along0_of{n};" for n in moving]
+    else:
+        starts, inside = [], _unravelled("first + turn * part_step", "along", form.along_rank, moving) + body
+    unrolled = next(times for most, times in _UNROLLED if len(body) <= most)
     task = [
         "const word part = parts_first ? task % parts : task / positions;",
         *_unravelled(
@@ -220,9 +251,10 @@ def kernel_source(form: Form) -> Source:
         "const word first = part * part_start;",
         "const word end = first + part_span < length ? first + part_span : length;",
         *(f"const word at{n} = start{n};" for n in sorted(form.still)),
+        *starts,
         # With their number known, the unrolled turns can all start their reads before any computes.
         "const word turns = (end - first + part_step - 1) / part_step;",
-        *[f"#pragma unroll {8 if len(body) <= _SHORT else 4}"] * form.kernels.fuses,
+        *[f"#pragma unroll {unrolled}"] * form.kernels.fuses,
         "for (word turn = 0; turn < turns; turn++) {",
         *_indented(inside),
         "}",
@@ -235,4 +267,7 @@ def kernel_source(form: Form) -> Source:
     text = "\n".join(_indented(lines))
     parameters = tuple(sorted(set(_PARAMETER.findall(text))))
     signature = ", ".join(f"word {name}" for name in parameters)
-    return Source(f'{PRELUDE}\nextern "C" __global__ void pass({signature}) {{\n{text}\n}}\n', parameters)
+    bounds = _BOUNDS * form.kernels.fuses
+    return Source(
+        f'{PRELUDE}\nextern "C" __global__ void {bounds}pass({signature}) {{\n{text}\n}}\n', parameters
+    )
