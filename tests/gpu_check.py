@@ -82,7 +82,8 @@ def _difference_or_error(call):
 def check(cases, fused, step=2):
     """How many calls, those that differ, and the kernels that ran. `fused` is the path of large arrays."""
     if fused:  # each of these compiles kernels of its own
-        cases = list({case.gradient: case for case in cases if case.dtype == "float32"}.values())
+        float32_last = sorted(cases, key=lambda case: case.dtype == "float32")
+        cases = list({case.gradient: case for case in float32_last}.values())
     threshold = ladder._WORTH_FUSING
     batches = enumerate(samples for samples, _ in prepared(cases))
     calls = [sample.call for turn, samples in batches for sample in samples[turn % step : 36 : step]]
