@@ -20,21 +20,24 @@ class Fault(NamedTuple):
     operator: str
     grade: str
     cause: str
+    gradient: bool = False
     contradicted_by: str = ""  # a target that must give the true answer to the witness
 
     def is_shown_by(self, finding):
         witness = finding.witness
         is_contradicted = not self.contradicted_by or witness.peers.get(self.contradicted_by) == witness.true
-        return (finding.operator, finding.grade, finding.cause) == self[:3] and is_contradicted
+        return (finding.operator, finding.grade, finding.cause, finding.gradient) == self[
+            :4
+        ] and is_contradicted
 
 
 FAULTS = {
     "dali": [
         Fault("normalize", "lossy", "constant-becomes-one"),
-        Fault("slice", "convention", "anchor-rounded-twice", "dali:positional"),
+        Fault("slice", "convention", "anchor-rounded-twice", contradicted_by="dali:positional"),
     ],
     "paddle": [Fault("cosine_similarity", "wrong", "norm-product-clipped")],
-    "mxnet": [Fault("var", "wrong", "zero-gradient"), Fault("average", "error", "crashed")],
+    "mxnet": [Fault("var", "wrong", "zero-gradient", gradient=True), Fault("average", "error", "crashed")],
 }
 
 

@@ -133,6 +133,12 @@ REFLECTIONS = tuple(
     )
     for own, other in ((("reflect", "reflect_1001"), "reflect_101"), (("reflect_101",), "reflect"))
 )
+
+
+def _has_relative_anchor_and_size(arguments: Arguments) -> bool:
+    return "rel_start" in arguments and ("shape" in arguments or "rel_shape" in arguments)
+
+
 FLOAT32_ANCHOR = Variant(
     Cause(
         "anchor-rounded-twice",
@@ -141,7 +147,24 @@ FLOAT32_ANCHOR = Variant(
         "Round each exact edge once, ties away from zero.",
     ),
     {"_edges": windows.float32_anchor},
-    when=lambda arguments: "rel_start" in arguments and {"shape", "rel_shape"} & set(arguments),
+    _has_relative_anchor_and_size,
+)
+# An end that is given and one that is summed take different steps, so neither is evidence for the other.
+FLOAT32_EDGES = tuple(
+    Variant(
+        Cause(
+            "position-rounded-twice",
+            "convention",
+            "Positions are rounded to float32 before they are rounded to integers.",
+            FLOAT32_ANCHOR.cause.remedy,
+        ),
+        {"_edges": windows.float32_edges},
+        when,
+    )
+    for when in (
+        _has_relative_anchor_and_size,
+        lambda arguments: not _has_relative_anchor_and_size(arguments),
+    )
 )
 FLOAT32_FILL = in_float32("fill")
 _INTEGERS = ("uint8", "int64")
@@ -168,13 +191,9 @@ SLICE = Operator(
                     "The anchor and the size are rounded apart, instead of the two edges.",
                     windows.size_kept,
                 ),
-                (
-                    "position-rounded-twice",
-                    "Positions are rounded to float32 before they are rounded to integers.",
-                    windows.float32_edges,
-                ),
             )
         ),
+        *FLOAT32_EDGES,
         *SNAPS,
         *REFLECTIONS,
         FLOAT32_FILL,
