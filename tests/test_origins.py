@@ -171,7 +171,8 @@ class Faulty:
             length = x.shape[each]
             anchor = float(np.float32(rel_start[turn])) * length
             size = shape[turn] if shape else float(np.float32(rel_shape[turn])) * length
-            for name, edge in (("start", float(np.float32(anchor))), ("end", anchor + size)):
+            rounded = float(np.float32(anchor))
+            for name, edge in (("start", rounded), ("end", (rounded if shape else anchor) + size)):
                 window[name].append(int(edge + math.copysign(0.5, edge)))
         return reference(
             "slice", x, axis=axis, **{name: tuple(each) for name, each in window.items()}, **rest

@@ -146,7 +146,10 @@ FLOAT32_ANCHOR = Variant(
         "The anchor is rounded to float32 and then to an integer, so the window may be one element off.",
         "Round each exact edge once, ties away from zero.",
     ),
-    {"_edges": windows.float32_anchor},
+    # A size in elements is added to the rounded anchor, and a relative one to the exact fraction.
+    lambda arguments: {
+        "_edges": windows.from_float32_anchor if "shape" in arguments else windows.float32_anchor
+    },
     _has_relative_anchor_and_size,
 )
 # An end that is given and one that is summed take different steps, so neither is evidence for the other.

@@ -61,6 +61,10 @@ def float32_anchor(start: Fraction, size: Fraction | None, end: Fraction, snap: 
     return snap(_float32(start)), snap(end)
 
 
+def from_float32_anchor(start: Fraction, size: Fraction | None, end: Fraction, snap: Snap) -> Window:
+    return snap(_float32(start)), snap(_float32(start) + end - start)
+
+
 def _float32(value: float | Fraction) -> Fraction:
     with np.errstate(over="ignore"):
         return Fraction(float(np.float32(float(value))))
