@@ -25,7 +25,7 @@ bench: $(READY)
 
 # Check the last report against the test oracle, and run every reproducer in it.
 confirm: $(READY)
-	$(BIN)/python tests/confirm.py conformance-report
+	$(BIN)/python tests/confirm.py conformance-report $(ARGS)
 
 # A machine that has CuPy already can use its own interpreter: make gpu-check GPU_PYTHON=python3
 gpu-check: $(if $(GPU_PYTHON),,$(READY))

@@ -184,9 +184,10 @@ def switched(switch: Switch, value: Value, grade: str) -> Cause:
     )
 
 
-def failure(status: str, message: str) -> Cause:
+def failure(status: str, message: str, *, refused: bool = False) -> Cause:
     """A call that raised, crashed or hung."""
     if status == "raised":
         return Cause(f"raises-{message.partition(':')[0]}", "error", f"Valid input raises {message}")
     what = "crashes the process" if status == "crashed" else "hangs"
-    return Cause(status, "error", f"Valid input {what}: {message}.")
+    which = "Input that should raise an error" if refused else "Valid input"
+    return Cause(status, "error", f"{which} {what}: {message}.")

@@ -205,19 +205,20 @@ class Inquiry:
 
     def _assess_failure(self, trial: Trial) -> Assessment:
         outcome, call = trial.outcome, trial.sample.call
+        try:
+            may_be_refused, refused = trial.reference.may_be_refused(), False
+        except Refused:
+            may_be_refused = refused = True
         if outcome.status == "raised":
-            try:
-                if trial.reference.may_be_refused():
-                    return Assessment("accurate", trial, conclusive=False)
-            except Refused:
-                return Assessment("exact", trial)
+            if may_be_refused:
+                return Assessment("exact" if refused else "accurate", trial, conclusive=refused)
             for variant in applicable(call):
                 try:
                     graph_of(call, (variant,))
                 except (Refused, UsageError) as error:
                     if variant.combines or isinstance(error, Refused):
                         return _graded(trial, variant.cause, f"Read that way, the call is invalid. {error}")
-        return _graded(trial, causes.failure(outcome.status, outcome.message))
+        return _graded(trial, causes.failure(outcome.status, outcome.message, refused=refused))
 
     def _displaces(self, diagnosis: Diagnosis, rival: Explanation, *, contestable: bool = True) -> bool:
         """Whether a fault should be named although an honest explanation fits too."""

@@ -32,7 +32,7 @@ if len(sys.argv) == 1:  # run in a child process, which may crash or hang
         status = subprocess.run([sys.executable, __file__, "child"], timeout={2 * TIMEOUT:g}).returncode
     except subprocess.TimeoutExpired:
         status = "hung"
-    print("got status", status, "but the input is valid")
+    print("got status", status, "instead of a result or an exception")
     sys.exit(int(status != 0))"""
 
 _BITS = """\

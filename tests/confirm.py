@@ -27,6 +27,7 @@ from subjects import call_on
 
 from conformance import lanes, witnesses
 from conformance.calls import leaves
+from conformance.interpreters import located
 from conformance.reports.model import PASSING, Results
 from conformance.workers import parse_targets
 
@@ -45,10 +46,10 @@ def _place(where, call):
     return sum(len(list(leaves(call.arrays[each]))) for each in before), indices
 
 
-def is_confirmed(finding, folder):
+def is_confirmed(finding, folder, python=sys.executable):
     """The reason why the library's answer to the witness is wrong, or None."""
     sample = witnesses.load(folder / finding.witness.path).sample
-    (subject,) = lanes.subjects(parse_targets([finding.target]), sys.executable)
+    (subject,) = lanes.subjects(parse_targets([finding.target]), python)
     (outcome,), call = subject.outcomes([sample], []), sample.call
     if outcome.status == "raised":
         call_on(oracle, call)  # raises if the input is invalid
@@ -72,14 +73,14 @@ def _shows(finding, status, printed):
     )
 
 
-def reproduces(finding):
+def reproduces(finding, python=sys.executable):
     """In a fresh interpreter."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "reproducer.py")
         script.write_text(finding.reproducer)
         try:
             done = subprocess.run(
-                [sys.executable, "-I", script], capture_output=True, text=True, cwd=folder, timeout=PATIENCE
+                [python, "-I", script], capture_output=True, text=True, cwd=folder, timeout=PATIENCE
             )
         except subprocess.TimeoutExpired:
             return False
@@ -89,15 +90,16 @@ def reproduces(finding):
 class Forks(ExitStack):
     """Runs reproducers in forks of a parent that has imported their library. Each thread has its own."""
 
-    def __init__(self):
+    def __init__(self, python=sys.executable):
         super().__init__()
+        self._python = python
         self._own = threading.local()
 
     def _parent(self, library):
         if getattr(self._own, "library", None) != library:
             if hasattr(self._own, "parent"):
                 self._own.parent.communicate()
-            command, pipe = [sys.executable, "-I", FORKING, library], subprocess.PIPE
+            command, pipe = [self._python, "-I", FORKING, library], subprocess.PIPE
             self._own.parent = self.enter_context(
                 subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
             )
@@ -106,7 +108,7 @@ class Forks(ExitStack):
 
     def reproduces(self, finding):
         if ":cuda" in finding.target:  # a driver does not survive a fork
-            return reproduces(finding)
+            return reproduces(finding, self._python)
         parent = self._parent(finding.target.partition(":")[0])
         with tempfile.TemporaryDirectory() as folder:
             script = Path(folder, "reproducer.py")
@@ -144,6 +146,7 @@ def main(words=None):
     parser.add_argument("--failing", action="store_true", help="leave out the findings that pass, as lossy")
     parser.add_argument("--fresh", type=int, default=20, help="reproducers to run in fresh interpreters too")
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--python", type=located, default=sys.executable, help="as in the run")
     options = parser.parse_args(words)
     results = Results.from_json((options.folder / "results.json").read_text())
     findings = [each for each in results.findings if not (options.failing and each.grade in PASSING)]
@@ -151,16 +154,19 @@ def main(words=None):
     findings.sort(key=lambda each: (each.grade in PASSING, each.target.partition(":")[0]))
     wrong = [each for each in findings if each.grade == "wrong"]
     sample = random.Random(results.seed).sample(findings, min(options.fresh, len(findings)))
-    confirmed, jobs = partial(is_confirmed, folder=options.folder), options.jobs
+    confirmed, jobs = partial(is_confirmed, folder=options.folder, python=options.python), options.jobs
     processes = ProcessPoolExecutor(
         jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
     )
     try:
-        with Forks() as forks:
+        with Forks(options.python) as forks:
             passed = [
                 check("wrong findings confirmed", confirmed, wrong, processes),
                 check(
-                    "reproducers exit 1 in a fresh interpreter", reproduces, sample, ThreadPoolExecutor(jobs)
+                    "reproducers exit 1 in a fresh interpreter",
+                    partial(reproduces, python=options.python),
+                    sample,
+                    ThreadPoolExecutor(jobs),
                 ),
                 check("reproducers exit 1 in a fork", forks.reproduces, findings, ThreadPoolExecutor(jobs)),
             ]

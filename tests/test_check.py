@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 
 from conformance import UsageError, check, cli
+from conformance.catalogue import OPERATORS
 from conformance.checking import hosts
-from conformance.checking.limits import confined
+from conformance.checking.forms import signature_within
+from conformance.checking.limits import Limits, confined
 from conformance.references.formats import DTYPES
 
 
@@ -74,6 +76,14 @@ def test_no_call_leaves_the_limits(gain):
         assert 2 <= x.shape[0] < 40 and x.shape[1] in (3, 8) and x.shape[2] % 48 == 0
         assert x.flags.c_contiguous and x.min() >= 0.25 and x.max() <= 3
     assert len({x.shape[2] for x, _, _ in seen}) > 2
+
+
+@pytest.mark.parametrize("operator", ["layer_norm", "cross_entropy", "sum"])
+def test_a_fixed_row_length_never_spreads_to_the_rows(operator):
+    limits = Limits.of(OPERATORS[operator], shape=(None, 8192))
+    drawn = (signature_within(limits, np.random.default_rng(seed).integers) for seed in range(300))
+    shapes = {each.operands["x"].shapes for each in drawn if each}
+    assert len(shapes) > 2 and all(rows < 8 and length == 8192 for rows, length in shapes)
 
 
 def test_rows_may_be_apart_where_only_they_must_be_contiguous():

@@ -21,7 +21,12 @@ RIGHT_CAUSES: dict[Kind, set[str]] = {
     | {"mishandled-tail", "finite-mask", "mask-inverted", "mask-ignored", "maximum-starts-too-high"},
     "nan": {"nan-skipped", "masked-block-gives-nan", "masked-row-gives-nan", "non-finite-input"},
     "one-pass": {"one-pass-variance"},
-    "overflow": {"no-max-subtraction", "narrow-intermediate-range", "own-intermediate-range"},
+    "overflow": {
+        "no-max-subtraction",
+        "log-of-softmax",
+        "narrow-intermediate-range",
+        "own-intermediate-range",
+    },
     "precision": {"narrow-arithmetic", "inputs-rounded", "estimated-rsqrt"},
     "rescale": {"blocks-miscombined", "wrong-normaliser"},
     "scale": {

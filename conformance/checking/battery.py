@@ -6,7 +6,7 @@ import itertools
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from conformance.cases import Sample
 from conformance.checking import patterns
@@ -20,7 +20,6 @@ from conformance.references.ball import Refused
 from conformance.references.formats import DTYPES, FORMATS
 from conformance.references.regions import work
 from conformance.signatures import Layout, Signature
-from conformance.trials import references_for
 
 # Costs are in elements of input. A few steps of a definition cost as much as calling a kernel on one.
 _STEPS_PER_ELEMENT = 12
@@ -105,8 +104,7 @@ class Battery:
 
 def _order_proof(batch: Batch) -> Iterator[Sample]:
     yield from order_proof_samples(batch.plain[0])
+    yield from patterns.nearly_constant(batch.plain[0], batch.length)
     for base in batch.plain:
-        for candidates in patterns.sparse_candidates(base, batch.length):
-            pairs = zip(candidates, references_for(candidates), strict=True)
-            if chosen := next((each for each, truth in pairs if patterns.is_order_harmless(truth)), None):
-                yield replace(chosen, ordinariness=0.8)
+        yield from patterns.sparse(base, batch.length, "last")
+        yield from patterns.sparse(base, batch.length, "apart")

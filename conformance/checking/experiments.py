@@ -113,7 +113,7 @@ def small_input(grader: Grader, trial: Trial) -> Found | None:
 
 
 def out_of_range(grader: Grader, trial: Trial) -> Found | None:
-    factor = _passes_at(grader, trial, 1) if trial.answer.is_blank else None
+    factor = _passes_at(grader, trial, 1)
     return (
         Found(causes.OWN_RANGE, f"It passes on the same input times {factor:g}.", trial) if factor else None
     )

@@ -84,14 +84,16 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     yield suspects.best_suspect(grader, leads[:1], failing, passing, vague=True)
     yield on_leads(experiments.small_input, every=True)
     narrow_sums = suspects.narrow_format(failing, sums=True) if all(map(_is_modest, leads)) else None
+    narrow_sums = narrow_sums if narrow_sums and precision.is_near_on_few_terms(grader) else None
     yield narrow_sums and precision.narrow_accumulator(grader)
     yield suspects.narrow_format(failing, sums=False)
-    yield on_leads(experiments.out_of_range, every=True)
-    yield narrow_sums if narrow_sums and not grader.rounds_steps else None
+    yield on_leads(experiments.out_of_range, every=True) if leads[0].answer.is_blank else None
+    yield narrow_sums if not grader.plain.isdisjoint(failing) else None
     yield lengths.several_blocks(grader, leads[0])
     yield experiments.common_factor(
         grader, suspects.spread([each for each in failing if each in grader.plain], 6)
     )
+    yield on_leads(experiments.out_of_range, every=True) if grader.plain.isdisjoint(failing) else None
     if isolated := reruns.isolate(grader.subjects.usual, leads[0]):
         yield Found(*isolated, leads[0])
     yield Found(default_cause(leads[0].answer.fit), _right_parts(grader, leads[0]), leads[0])

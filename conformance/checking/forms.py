@@ -64,12 +64,18 @@ def broadcasts(operator: Operator, shapes: Mapping[str, Shape]) -> bool:
     return len(batch_ranks) > 1 or len(pairs) > len({label for label, _ in pairs})
 
 
+def _labels_by_length(shapes: Mapping[str, Shape]) -> Labels:
+    """Axes of one array are apart even if they are equal by chance. The last goes with other arrays' axes."""
+
+    def label(shape: Shape, axis: int) -> Hashable:
+        return (1, axis - len(shape)) if shape[axis] == 1 else (shape[axis], shape[axis:].count(shape[axis]))
+
+    return {name: [label(shape, axis) for axis in range(len(shape))] for name, shape in shapes.items()}
+
+
 def _labels(operator: Operator, shapes: Mapping[str, Shape]) -> Labels:
     if (labels := _declared_labels(operator, shapes)) is None:
-        return {
-            name: [f"{n}" if n != 1 else ("one", place - len(shape)) for place, n in enumerate(shape)]
-            for name, shape in shapes.items()
-        }
+        return _labels_by_length(shapes)
     longest: dict[Hashable, int] = defaultdict(int)
     for name, shape in shapes.items():
         for label, n in zip(labels[name], shape, strict=True):

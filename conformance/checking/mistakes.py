@@ -13,6 +13,8 @@ from conformance.checking.faults import NO_CROSS_TERMS
 from conformance.declarations import Arguments, Definition, Differentiate, Operator, Variant
 from conformance.graphs import reverse_pass
 from conformance.references.ball import Ball, Sum, constant, maximum, rsqrt, square, walk, where
+from conformance.references.functions import log
+from conformance.references.operators.softmax import softmax
 from conformance.references.operators.statistics import squares_about
 from conformance.references.primitives import ADD
 
@@ -175,6 +177,14 @@ def _of_steps(operator: Operator, steps: set[str]) -> Iterator[Variant]:
         }
         for (name, text), mean_square in squares.items():
             yield _wrong(name, text, "Divide x by sqrt(mean(x²) + eps).", changes=_rms_norm_with(mean_square))
+    if operator.name == "log_softmax":
+        yield _wrong(
+            "log-of-softmax",
+            "The logarithm is taken of a softmax that has underflowed.",
+            "Subtract the logarithm of the sum from the shifted logits.",
+            rewrite=lambda plain: lambda **arguments: log(softmax(**arguments)),
+            vague=True,
+        )
     for start in (-1e9, -65504.0, -1e4, 0.0) * ("_shift" in steps or operator.name == "max"):
         cause = Cause(
             "maximum-starts-too-high",

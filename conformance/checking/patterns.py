@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from conformance.references.ball import Scan, Sum, walk
 from conformance.references.formats import FLOAT32, FORMATS, Array
 from conformance.references.primitives import ADD
 from conformance.references.truth import Undecided
+from conformance.trials import references_for
 from conformance.truths import Reference
 
 Lines = Callable[[Array], Array]  # on float64 values, with the axis last
@@ -141,27 +144,33 @@ def _few(places: list[int], rest: float, paired: bool) -> Lines:
     return change
 
 
-def sparse_candidates(base: Sample, length: int) -> Iterator[list[Sample]]:
-    """Rows in which only a few elements count, so that the order of a sum may not matter.
+def _first_harmless(candidates: list[Sample]) -> Iterator[Sample]:
+    pairs = zip(candidates, references_for(candidates), strict=True)
+    return islice((replace(each, ordinariness=0.8) for each, truth in pairs if is_order_harmless(truth)), 1)
 
-    They are for errors that a long sum's budget would hide. Each list holds alternatives.
+
+def sparse(base: Sample, length: int, where: Literal["last", "apart"]) -> Iterator[Sample]:
+    """Rows in which so few elements count that no order of a sum matters, if the operator has such.
+
+    They are for errors that a long sum's budget would hide. At the end of a row they leave running
+    moments no room either.
     """
-    if not (names := data_names(base, length)):
-        return
-    last, spread = list(range(length - 4, length)), [0, length // 3, 2 * length // 3, length - 1]
-    for places in (last, spread):
+    if names := data_names(base, length):
+        places = np.linspace(length - 4 if where == "last" else 0, length - 1, 4).astype(int).tolist()
         others = dict.fromkeys(names, _few(places, 0, False))
         kinds = (_few(places, VANISHING, False), _few(places, 0, False), _few(places, 0, True))
-        yield [
-            changed(base, length, others | {names[0]: kind})
-            for kind in (kinds if has_logits(base.call.operator) else kinds[::-1])
-        ]
-    # A constant but for one pair, where E[x²] - E[x]² has nothing left. Its partial sums are exact.
-    stored = FORMATS.get(base.call.dtype, FLOAT32)
-    level = min(2**FLOAT32.precision // length, 2**stored.precision) * 3 // 4 | 1
-    line = np.full(length, float(level))
-    line[-2:] += (1, -1)
-    yield [changed(base, length, dict.fromkeys(names, _few(last, 0, False)) | {names[0]: lambda lines: line})]
+        ordered = kinds if has_logits(base.call.operator) else kinds[::-1]
+        yield from _first_harmless([changed(base, length, others | {names[0]: kind}) for kind in ordered])
+
+
+def nearly_constant(base: Sample, length: int) -> Iterator[Sample]:
+    """Whole numbers, equal but for one pair, where E[x²] - E[x]² has nothing left."""
+    if names := data_names(base, length):
+        stored = FORMATS.get(base.call.dtype, FLOAT32)
+        line = np.full(length, float(min(2**FLOAT32.precision // length, 2**stored.precision) * 3 // 4 | 1))
+        line[-2:] += (1, -1)
+        others = dict.fromkeys(names, _few(list(range(length - 4, length)), 0, False))
+        yield from _first_harmless([changed(base, length, others | {names[0]: lambda lines: line})])
 
 
 def is_order_harmless(reference: Reference) -> bool:

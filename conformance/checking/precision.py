@@ -13,7 +13,7 @@ from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, true_values, values_of
 from conformance.checking.grading import Grader
 from conformance.checking.lengths import reindexed
-from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits
+from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits, sparse
 from conformance.evidence import SMALL
 from conformance.recipes import RECIPES, Source
 from conformance.references.formats import FORMATS, Array
@@ -22,6 +22,7 @@ from conformance.trials import Trial
 
 _SHUFFLES, _LEAST_DIFFERING = 6, 3
 _LEAST_LENGTH = 32
+_FEW_BASES, _NEAR = 3, 2**-5
 _MOST_DRAWS, _ENOUGH = 64, 1000  # calls, and results in each quarter of a binade
 
 
@@ -87,6 +88,20 @@ def narrow_accumulator(grader: Grader) -> Found | None:
             )
             return Found(causes.NARROW_ACCUMULATOR, evidence, shown[0])
     return None
+
+
+def is_near_on_few_terms(grader: Grader) -> bool:
+    """A narrow accumulator is nearly right where few terms count, however far apart they lie."""
+    for base, length in grader.bases[:_FEW_BASES]:
+        if length >= _LEAST_LENGTH and (sample := next(sparse(base.sample, length, "apart"), None)):
+            trial = grader.rerun(sample, base)
+            if (
+                trial
+                and not trial.answer.fit.passed
+                and trial.answer.relative_error(trial.answer.fit) > _NEAR
+            ):
+                return False
+    return True
 
 
 def truncation(grader: Grader) -> Found | None:

@@ -186,7 +186,7 @@ def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
     own, tried = failing[0].answer.tight.steps, spread(failing, 2 * _MOST_TRIED)
 
     def fit(trial: Trial, narrow: Format, limits: Literal["inputs", "flush"]) -> Fit:
-        wide = loosest(trial.answer.tight, not trial.order_proof)
+        wide = loosest(trial.answer.tight, sums or not trial.order_proof)
         return trial.answer.fits(
             (), replace(wide, steps=narrow, sums=narrow if sums else wide.sums, limits=limits)
         )
