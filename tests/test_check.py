@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import os
+import random
 import shlex
 import subprocess
 import sys
@@ -81,7 +82,7 @@ def test_no_call_leaves_the_limits(gain):
 @pytest.mark.parametrize("operator", ["layer_norm", "cross_entropy", "sum"])
 def test_a_fixed_row_length_never_spreads_to_the_rows(operator):
     limits = Limits.of(OPERATORS[operator], shape=(None, 8192))
-    drawn = (signature_within(limits, np.random.default_rng(seed).integers) for seed in range(300))
+    drawn = (signature_within(limits, random.Random(seed).randrange) for seed in range(300))
     shapes = {each.operands["x"].shapes for each in drawn if each}
     assert len(shapes) > 2 and all(rows < 8 and length == 8192 for rows, length in shapes)
 
@@ -341,6 +342,18 @@ def test_fixed_groups_get_channels_that_they_divide():
     assert check(
         lambda x: torch.group_norm(x, 32), "group_norm", params={"groups": 32}, ndim=3, backward=False
     )
+
+
+def test_ignored_labels_are_left_out_only_where_that_is_stated():
+    def loss(x, target):
+        wide = x.astype(np.float64)
+        peak = wide.max(1, keepdims=True)
+        gaps = wide - peak
+        return (np.log(np.exp(gaps).sum(1)) - gaps[np.arange(len(x)), target]).astype(x.dtype)
+
+    run = partial(check, loss, "cross_entropy", params={"reduction": "none"})
+    assert not run(values=(-9, 9)).passed
+    assert run(values={"x": (-9, 9), "target": (0, math.inf)}).passed
 
 
 KERNEL = """\

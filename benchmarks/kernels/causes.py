@@ -14,7 +14,7 @@ RIGHT_CAUSES: dict[Kind, set[str]] = {
     "epsilon": _EPSILONS | _EPS_PLACES | _NORM_EPS_PLACES,
     "gradient-term": {
         *("missing-gradient-term", "gradient-term-sign", "gradient-term-scale"),
-        *("statistics-not-differentiated", "weight-ignored", "zero-gradient"),
+        *("statistics-not-differentiated", "weight-ignored", "zero-gradient", "smoothing-ignored"),
     },
     "index": set(),
     "mask": _CAUSAL
@@ -35,6 +35,7 @@ RIGHT_CAUSES: dict[Kind, set[str]] = {
         "scores-unscaled",
         "scale-ignored",
         "weight-plus-one",
+        "mean-over-every-row",
         "sum-for-mean",
         "gradient-term-scale",
     },

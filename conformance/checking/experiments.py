@@ -13,7 +13,6 @@ from conformance.catalogue.softmax import VANISHING
 from conformance.causes import Cause
 from conformance.checking import faults
 from conformance.checking.grading import Grader
-from conformance.checking.patterns import has_logits
 from conformance.descriptions import output_names
 from conformance.references.formats import BFLOAT16, FLOAT32, FORMATS, TF32, Array
 from conformance.references.rounding import OUTSIDE
@@ -102,7 +101,7 @@ def _passes_at(grader: Grader, trial: Trial, exponent: int) -> float | None:
 
 def small_input(grader: Grader, trial: Trial) -> Found | None:
     call = trial.sample.call
-    if call.operator.elementwise or has_logits(call.operator) or trial.answer.is_blank:
+    if {"eps", "ddof", "ord"}.isdisjoint(call.operator.parameters) or trial.answer.is_blank:
         return None
     factor = _passes_at(grader, trial, min(FORMATS.get(call.dtype, FLOAT32).max_exponent // 2, 28))
     return (

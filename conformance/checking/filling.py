@@ -38,10 +38,11 @@ def within(limits: Limits, sample: Sample) -> Sample:
     arrays: dict[str, Any] = dict(sample.call.arrays)
     for name, array in arrays.items():
         arrays[name] = _usual(array) if limits.has_usual_values(name) else array
-        if array.dtype == sample.call.dtype:  # not labels or masks
-            arrays[name] = confined(arrays[name], limits.values.get(name, EVERYTHING))
-    if limits.operator.name == "cross_entropy" and "ignore_index" not in (*limits.fixed, *limits.named):
-        arrays["target"] = np.maximum(arrays["target"], arrays["target"].dtype.type(0))
+        bounds = limits.range_of(name, sample.call)
+        if array.dtype == sample.call.dtype:
+            arrays[name] = confined(arrays[name], bounds)
+        elif bounds != EVERYTHING:  # labels lose their meaning if they are scaled
+            arrays[name] = np.clip(array, *bounds).astype(array.dtype)
     is_same = all(arrays[name] is array for name, array in sample.call.arrays.items())
     return sample if is_same else sample.with_arrays(arrays)
 

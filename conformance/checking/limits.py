@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from conformance.calls import dtype_named, parameter_value
+from conformance.calls import Call, dtype_named, parameter_value
 from conformance.cases import Sample
 from conformance.checking import sizes
 from conformance.checking.sizes import Pattern
@@ -35,6 +35,7 @@ class Limits:
     contiguous: bool | str
     broadcasts: bool
     values: Mapping[str, Range]
+    values_by_name: bool
 
     @classmethod
     def of(
@@ -82,11 +83,17 @@ class Limits:
             contiguous,
             broadcasts,
             {name: _range(each) for name, each in sizes.by_array("values", values, arrays, data).items()},
+            isinstance(values, Mapping),
         )
 
     def has_usual_values(self, name: str) -> bool:
         """Beyond them sound kernels differ, since each formula overflows in its own way."""
         return name not in self.values and not self.operator.elementwise
+
+    def range_of(self, name: str, call: Call) -> Range:
+        """One that is stated for all arrays is not meant for labels."""
+        is_meant = self.values_by_name or np.asarray(call.arrays[name]).dtype == call.dtype
+        return self.values.get(name, EVERYTHING) if is_meant else EVERYTHING
 
     def fits_shapes(self, shapes: Mapping[str, Sequence[int]]) -> bool:
         operator, named = self.operator, dict[str, int]()
@@ -115,7 +122,7 @@ class Limits:
             and needed <= call.arguments.keys() <= {*call.operator.inputs, *self.fixed, *self.named}
             and self.fits_shapes({name: array.shape for name, array in arrays.items()})
             and all(map(self.fits_layout, call.flat))
-            and all(_is_within(arrays[name], self.values[name]) for name in arrays.keys() & self.values)
+            and all(_is_within(array, self.range_of(name, call)) for name, array in arrays.items())
         )
 
     def fits_layout(self, array: Array) -> bool:
@@ -130,8 +137,10 @@ def _batch_and_rank(operator: Operator, name: str) -> tuple[bool, int]:
 
 
 def _is_within(array: Array, bounds: Range) -> bool:
+    if bounds == EVERYTHING:
+        return True
     values = array.astype(np.float64)
-    return bounds == EVERYTHING or bool(((values >= bounds[0]) & (values <= bounds[1])).all())
+    return bool(((values >= bounds[0]) & (values <= bounds[1])).all())
 
 
 def _fixed(operator: Operator, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ Lines = Callable[[Array], Array]  # on float64 values, with the axis last
 
 
 def has_logits(operator: Operator) -> bool:
-    return any(name.startswith("logits") for name in operator.recipes)
+    return any(name.startswith("log") for name in operator.recipes)
 
 
 def axis_of(array: Array, length: int) -> int | None:
@@ -125,7 +125,7 @@ def arranged(base: Sample, length: int, source: Source) -> Iterator[Sample]:
             yield base.with_arrays(
                 {**call.arrays, "mask": np.broadcast_to(values, mask.shape).astype(mask.dtype)}
             )
-        elif "logits_masked" in call.operator.recipes:
+        elif {"logits_masked", "masked_start"}.intersection(call.operator.recipes):
             yield changed(base, length, {names[0]: partial(np.where, is_hidden, -np.inf)})
     for turn, change in enumerate(_arrangements(source, eps)):
         for name in dict.fromkeys([names[0], names[turn % len(names)]]):

@@ -78,7 +78,8 @@ class Planner:
 
     def _plans(self, axes: int, least: int) -> Iterator[Plan]:
         pick, turns = self.source.pick, range(3 if self.has_axis else min(axes, 4))
-        yield from (Plan(every_recipe=True), Plan(every_recipe=True), Plan(), Plan("medium"))
+        yield from (Plan(every_recipe=True), Plan(every_recipe=True), Plan("medium"))
+        yield from [Plan()] * max(len(self.limits.named), 1)  # for the parameters' combinations
         yield from [Plan(broadcasts=True)] * 2 if self.limits.broadcasts else ()
         for turn in turns:
             yield Plan(stretch=pick(*MEDIUM), turn=turn, patterns=not turn, layouts=turn < 2)

@@ -199,10 +199,10 @@ def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
         ):
             continue
         evidence = f"The budget of {dtype} {'sums' if sums else 'steps'} holds every failure."
+        if not fit(failing[0], narrow, "inputs").passed:
+            return None if sums else Found(causes.NARROW_RANGE, evidence, failing[0])
         if sums:
             return Found(causes.NARROW_ACCUMULATOR, evidence, failing[0])
-        if not fit(failing[0], narrow, "inputs").passed:
-            return Found(causes.NARROW_RANGE, evidence, failing[0])
         if 2 * sum(fit(each, narrow, "flush").conclusive for each in tried) > len(tried):
             return Found(causes.NARROW_ARITHMETIC, evidence, failing[0])
     return None
