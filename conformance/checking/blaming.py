@@ -138,7 +138,7 @@ def findings_of(sitting: Sitting, empty: Coverage) -> tuple[Coverage, list[tuple
     """Each with the file of its witness, and its trial."""
     blamed = [*_errors(sitting), *_values(sitting), *_lapses(sitting)]
     # Beside a fault, what looks lossy is mostly that fault where it is small.
-    blamed = blamed or list(map(_mildest, _by_cause(sitting, "undecided", "lossy")))
+    blamed = blamed or list(map(_mildest, _by_cause(sitting, "lossy")))
     grades = {trial: each.grade for trial, each in sitting.assessments.items()}
     grades |= {trial: shown.grade for shown, trials in blamed for trial in trials if trial in grades}
     row = replace(

@@ -18,6 +18,7 @@ from conformance.inquiry import Assessment, differing
 from conformance.trials import Trial
 
 BROADCAST_REFUSED = "it raises where arrays broadcast"
+UNDECIDED = "the reference could not decide"
 _SPARED = "enough cases had failed already"
 _ENOUGH_FAILURES = 20
 _MOST_FAILURES = 4  # that are graded for one signature
@@ -76,8 +77,10 @@ class Sitting:
                 self.assessments[trial] = refusals.assess(trial)
             elif self._failures - before >= _MOST_FAILURES and not trial.answer.fit.passed:
                 self.skipped[_SPARED] += 1
+            elif (found := self._assess(trial)).grade == "undecided":  # which is no fault of the kernel's
+                self.skipped[UNDECIDED] += 1
             else:
-                self.assessments[trial] = found = self._assess(trial)
+                self.assessments[trial] = found
                 self._failures += is_failure(found)
 
     def _assess(self, trial: Trial) -> Assessment:

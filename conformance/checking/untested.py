@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from conformance.checking.experiments import is_strided
 from conformance.checking.kernels import NO_GRADIENT, Kernel
 from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits
-from conformance.checking.sittings import BROADCAST_REFUSED
+from conformance.checking.sittings import BROADCAST_REFUSED, UNDECIDED
 from conformance.reports.model import Coverage
+from conformance.reports.wording import counted
 from conformance.trials import Trial
 
 
@@ -63,6 +64,8 @@ def untested(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> 
         notes.append("broadcasting, where it raises")
     elif not limits.broadcasts:
         notes.append("broadcasting")
+    if undecided := sum(row.skipped.get(UNDECIDED, 0) for row in rows):
+        notes.append(f"{counted(undecided, 'case')} that {UNDECIDED}")
     held = {
         name: limits.fixed.get(name, each.default)
         for name, each in operator.parameters.items()
