@@ -19,14 +19,14 @@ Result = TypeVar("Result")
 
 
 @cache
-def _worker(library: str, device: str, python: str) -> Worker:
+def worker_for(library: str, device: str, python: str) -> Worker:
     return Worker(library, device, python=python)
 
 
 def subjects(targets: Sequence[Target], python: str, reference_device: str = "cpu") -> list[Subject]:
     """A rerun may use any usual mode of a library, so that findings do not depend on which were selected."""
     every = {
-        each: subject_for(each, _worker(each.library, each.device, python), reference_device)
+        each: subject_for(each, worker_for(each.library, each.device, python), reference_device)
         for each in (*known_targets(), *targets)
     }
     for target, subject in every.items():

@@ -19,7 +19,7 @@ from conformance.gating.panel import Batch, Graded, Panel, varies
 from conformance.gating.rules import Shift, change_of, did_vary, kind_of, shifts_in
 from conformance.gating.spelling import case_of
 from conformance.inquiry import Assessment
-from conformance.lanes import _worker
+from conformance.lanes import worker_for
 from conformance.lineup import Lineup
 from conformance.reports.changes import Change, Gap
 from conformance.reports.model import Coverage
@@ -72,7 +72,7 @@ def rerun(unit: Unit, subjects: Sequence[Subject]) -> Rerun:
 
 def rerun_with_versions(lineup: Lineup, unit: Unit, subjects: Sequence[Subject]) -> Rerun:
     """In a lane. A library that is absent raises UsageError here, before any case is called."""
-    workers = {each.family: _worker(each.library, each.device, lineup.python) for each in lineup.targets}
+    workers = {each.family: worker_for(each.library, each.device, lineup.python) for each in lineup.targets}
     with ThreadPoolExecutor() as pool:  # so that they start side by side
         versions = dict(ChainMap(*pool.map(Worker.describe, workers.values())))
     return replace(rerun(unit, subjects), versions=versions)
