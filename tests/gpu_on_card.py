@@ -177,7 +177,7 @@ def test_a_target_that_runs_out_of_memory_skips_and_goes_on(library):
 
 
 def test_jax_out_of_memory_skips_and_goes_on(monkeypatch):
-    """Eagerly and on a small share of the card, since a vast result keeps XLA busy for a minute."""
+    """Eagerly and on a small share of the card, since JAX may take very long to give up on a vast result."""
 
     def copied(length):
         values = {"x": np.ones(length, np.float32)}

@@ -88,6 +88,13 @@ def test_invariants_leave_a_large_result_on_the_card(card, large, name):
     assert (found.grade, found.place.element) == ("lossy", (0, 5))
 
 
+def test_a_fused_pass_that_only_picks_elements(card, monkeypatch):
+    monkeypatch.setattr(ladder, "_WORTH_FUSING", 1)
+    x, cotangent = np.arange(6000, dtype=np.float32).reshape(2, -1), np.float32([[7]])
+    result = conformance.reference("quantile", x, q=1.0, keepdims=True, cotangent=cotangent, device="cuda")
+    assert np.array_equal(result, 7 * (x == x.max()))
+
+
 def test_a_fault_is_diagnosed_on_the_device(card, large):
     x, y = large[0], large[0].var(1, ddof=1)
     with pytest.raises(AssertionError, match="default-ddof-1") as on_gpu:

@@ -121,7 +121,8 @@ class _Printer:
             for turn, plane in enumerate(access.planes):
                 tail = result.get("tail", 0.0) if access.planes == ("head",) else 0.0
                 place = f"{at.format(n=n)} + {turn} * plane_of{n}"
-                statements.append((f"write_value({dtype}, {place}, {{0}}, {{1}});", [result[plane], tail]))
+                value = result.get(plane, 0.0)  # an element that is only picked has no widths
+                statements.append((f"write_value({dtype}, {place}, {{0}}, {{1}});", [value, tail]))
         return statements
 
     def block(self, statements: list[tuple[str, list[Scalar]]]) -> list[str]:
