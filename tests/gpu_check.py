@@ -148,10 +148,10 @@ def _succeeds(*words):
     return subprocess.run([sys.executable, *words]).returncode == 0
 
 
-def on_the_card(*words):
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", ROOT / "tests" / "gpu_on_card.py", *words]
+def on_the_card(*words, file="gpu_on_card.py"):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", ROOT / "tests" / file, *words]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(done.stdout if done.returncode else done.stdout.splitlines()[-1], flush=True)
+    print(done.stdout if done.returncode or "-rP" in words else done.stdout.splitlines()[-1], flush=True)
     return done.returncode == 0
 
 
@@ -185,11 +185,14 @@ def main():
         # These two need the card to themselves.
         do("The benchmark", _succeeds, ROOT / "benchmarks" / "gpu.py", *named)
         do("A full card", on_the_card, "-k", "full_card")
-        with ThreadPoolExecutor(1) as beside:
+        with ThreadPoolExecutor(2) as beside:
+            kernels = beside.submit(
+                do, "Users' kernels", on_the_card, "-n", "2", "-rP", file="check_on_card.py"
+            )
             tests = beside.submit(do, "Users' arrays", on_the_card, "-n", "2", "-k", "not full_card")
             do("Against the CPU", against_the_cpu, names, emulated=False, named=named)
             do("The targets", run_the_targets, names)
-            tests.result()
+            tests.result(), kernels.result()
     else:
         do("Against the CPU", against_the_cpu, names, emulated=True, named=named)
     print(f"Ran on {card}" if card else "NO GPU RAN", f"({time.monotonic() - started:.0f} s)")

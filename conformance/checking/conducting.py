@@ -95,6 +95,7 @@ def conduct(kernel: Kernel, terms: Terms, host: Host, invocation: Invocation) ->
                     _batches(kernel, terms, dtype, gradient),
                     may_round=terms.intermediates is None,
                     repeats=_REPEATS[kernel.device],
+                    has_failed=any(each.dtype == dtype and each.grade not in PASSING for each, _ in found),
                 )
                 empty = Coverage(operator.name, kernel.name, dtype, gradient, 0, 0, {}, {}, 0)
                 row, shown = findings_of(sitting, empty)

@@ -167,10 +167,17 @@ def nearly_constant(base: Sample, length: int) -> Iterator[Sample]:
     """Whole numbers, equal but for one pair, where E[x²] - E[x]² has nothing left."""
     if names := data_names(base, length):
         stored = FORMATS.get(base.call.dtype, FLOAT32)
-        line = np.full(length, float(min(2**FLOAT32.precision // length, 2**stored.precision) * 3 // 4 | 1))
-        line[-2:] += (1, -1)
         others = dict.fromkeys(names, _few(list(range(length - 4, length)), 0, False))
-        yield from _first_harmless([changed(base, length, others | {names[0]: lambda lines: line})])
+
+        def around(count: int) -> Sample:
+            """As high as lets a sum of so many be exact."""
+            line = np.full(
+                length, float(min(2**FLOAT32.precision // count, 2**stored.precision) * 3 // 4 | 1)
+            )
+            line[-2:] += (1, -1)
+            return changed(base, length, others | {names[0]: lambda lines: line})
+
+        yield from _first_harmless([around(length), around(base.call.inputs[0].size)])
 
 
 def is_order_harmless(reference: Reference) -> bool:

@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     size: str = "tiny"
     stretch: int = 0  # the length of one axis, while the others are short
     turn: int = 0  # which axis that is. Where `axis` says which are reduced, an even turn takes one of those
-    blocks: str = ""  # "ragged" or "aligned": every axis is long enough for blocks
+    blocks: str = ""  # for every axis at once: "ragged", "aligned" or "short"
     broadcasts: bool = False
     most: int = _USUAL_ELEMENTS
     every_recipe: bool = False
@@ -70,7 +70,13 @@ class Planner:
             return
         elements, drawn = forms.elements(least), list[Signature]()
         for plan in self._plans(max(counts, default=1), elements):
-            if found := self._signature(plan._replace(most=max(plan.most, 3 * elements, 5 * plan.stretch))):
+            plan = plan._replace(most=max(plan.most, 3 * elements, 5 * plan.stretch))
+            found = self._signature(plan)
+            if not found and (
+                plan.patterns or plan.layouts
+            ):  # where no axis can stretch, they must still run
+                found = self._signature(plan._replace(stretch=0, turn=0, blocks="short"))
+            if found:
                 is_spare = found[0] in drawn and not (plan.patterns or plan.layouts or plan.every_recipe)
                 if not (is_spare and elements > _USUAL_ELEMENTS):
                     drawn.append(found[0])
@@ -122,13 +128,17 @@ class Planner:
             if found:
                 kind = plan.blocks or plan.resizes
                 if plan.patterns or plan.layouts:  # these are about the arrays, so they take all there are
-                    found = [max(found, key=lambda each: len(each.operands))]
+                    found = [max(found, key=_richness)]
                 signature = min(
                     found, key=lambda each: sum(self._seen[kind, trait] for trait in _traits(each))
                 )
                 self._seen.update((kind, trait) for trait in _traits(signature))
                 lengths = [n for shape in forms.shapes_of(signature).values() for n in shape]
-                wanted = plan.stretch // divisor or _RAGGED[2][0]
+                wanted = (
+                    max(lengths, default=0)
+                    if plan.blocks == "short"
+                    else plan.stretch // divisor or _RAGGED[2][0]
+                )
                 longer = [n for n in lengths if n > max(SHORT)] or lengths
                 return signature, min(longer, key=lambda n: abs(n - wanted), default=0)
         return None
@@ -151,6 +161,8 @@ class Planner:
             batches[(start + n) % 2] if each.is_batch and n not in inner else SHORT[(start + n) % len(SHORT)]
             for n, each in enumerate(axes)
         ]
+        if plan.blocks == "short":
+            return [min(each.length, 3) if divisor > 1 else each.length for each in axes]
         if plan.blocks and (inner := inner[-max(_RAGGED) :]):
             ragged = _RAGGED[len(inner)]
             ragged = (*ragged[1:], ragged[0]) if plan.turn and len(inner) < 4 else ragged
@@ -186,6 +198,11 @@ def _inner(axes: Sequence[Axis]) -> list[int]:
     """The axes that are stretched: all but the batch's, or the last two if that leaves fewer."""
     named = [n for n, each in enumerate(axes) if not each.is_batch]
     return named if len(named) > 1 else list(range(len(axes)))[-2:]
+
+
+def _richness(signature: Signature) -> tuple[int, int]:
+    shapes = forms.shapes_of(signature).values()
+    return len(shapes), -sum(shape.count(1) for shape in shapes)
 
 
 def _traits(signature: Signature) -> list[str]:

@@ -25,10 +25,11 @@ _MOST_FAILURES = 4  # that are graded for one signature
 
 
 class Sitting:
-    """`repeats` of each signature's cases run twice. `may_round` is as for `Grader`."""
+    """`repeats` of each signature's cases run twice. `may_round` is as for `Grader`.
+    `has_failed` says that the forward pass has."""
 
     def __init__(
-        self, subjects: Subjects, batches: Sequence[Batch], *, may_round: bool, repeats: int
+        self, subjects: Subjects, batches: Sequence[Batch], *, may_round: bool, repeats: int, has_failed: bool
     ) -> None:
         self.skipped: Counter[str] = Counter()
         self.assessments: dict[Trial, Assessment] = {}
@@ -46,7 +47,7 @@ class Sitting:
         bases.sort(key=lambda base: -base[1])
         self.grader = Grader(subjects, [each for own in plain for each in own], bases, may_round)
         for (is_dear, batch), group in zip(ordered, groups, strict=True):
-            if is_dear and self._failures >= _ENOUGH_FAILURES:
+            if is_dear and self._failures >= (1 if has_failed else _ENOUGH_FAILURES):
                 self.skipped[_SPARED] += len(batch.samples)
                 continue
             group += self._run(batch, batch.samples[len(group) :])

@@ -10,11 +10,13 @@ import numpy as np
 
 from conformance import causes
 from conformance.causes import Cause
+from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, outside
 from conformance.checking.grading import Grader
 from conformance.checking.mistakes import SUBTLE, mistakes_of
 from conformance.declarations import Variant
 from conformance.diagnosis import applicable, loosest, storage_format
+from conformance.evidence import SMALL
 from conformance.fits import Answer, Fit
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.formats import WORKING_FORMATS, Format
@@ -30,6 +32,10 @@ class Suspect(NamedTuple):
     variants: tuple[Variant, ...] = ()
     truncates: bool = False
 
+    @property
+    def is_vague(self) -> bool:
+        return any(each.vague for each in self.variants)
+
     def applies(self, trial: Trial) -> bool:
         call = trial.sample.call
         return all(
@@ -38,6 +44,9 @@ class Suspect(NamedTuple):
 
 
 def spread(trials: Sequence[Trial], count: int = _MOST_TRIED) -> list[Trial]:
+    """Evenly, and among the cheap ones if there are enough."""
+    cheap = [each for each in trials if cost_of(each.sample) <= 4 * SMALL]
+    trials = cheap if 2 * len(cheap) >= count else trials
     return [trials[n * len(trials) // count] for n in range(count)] if len(trials) > count else list(trials)
 
 
@@ -60,30 +69,32 @@ def _suspects(trial: Trial, *, vague: bool) -> Iterator[Suspect]:
 
 
 class Lineup:
-    """Holds suspects against the outputs that fail, since a fault may spoil one gradient and not the rest."""
+    """Holds suspects against one gradient that fails, since a fault may spoil it and not the rest."""
 
     def __init__(self, grader: Grader, lead: Trial) -> None:
         self.grader = grader
         marks = [] if lead.answer.fit.mismatch else outside(grader, lead)
-        self._right = {name for name, each in zip(lead.sample.call.wrt, marks, strict=False) if each is None}
+        pairs = zip(lead.sample.call.wrt, marks, strict=False)
+        self._gradient = next((name for name, each in pairs if each is not None), None)
         self._answers: dict[Trial, Answer] = {}
 
     def _answer(self, trial: Trial) -> Answer:
         answer, wrt = trial.answer, trial.sample.call.wrt
-        if not self._right or self._right.issuperset(wrt):
-            return answer
         if trial not in self._answers:
-            got = [None if name in self._right else each for name, each in zip(wrt, answer.got, strict=True)]
-            self._answers[trial] = Answer(trial.reference, got, answer.tight)
+            got = [
+                each if name == self._gradient else None for name, each in zip(wrt, answer.got, strict=False)
+            ]
+            # Apart from its stack, which would try each suspect on all the trials of its signature.
+            self._answers[trial] = Answer(
+                trial.reference, got if self._gradient in wrt else answer.got, answer.tight
+            )
         return self._answers[trial]
 
     def _arithmetic(self, suspect: Suspect, trial: Trial, tight: bool) -> Arithmetic:
         answer = trial.answer
         if tight:
             return replace(answer.tight, truncates=suspect.truncates)
-        if suspect.truncates or any(
-            each.vague for each in suspect.variants
-        ):  # two wide budgets hold anything
+        if suspect.truncates or suspect.is_vague:  # two wide budgets together hold anything
             return replace(loosest(answer.tight, not trial.order_proof), truncates=suspect.truncates)
         return self.grader.allowance(answer, trial.order_proof)
 
@@ -97,9 +108,10 @@ class Lineup:
             )
 
     def fits(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
-        is_vague = any(each.vague for each in suspect.variants)
         fits = self._fits(suspect, trial, tight)
-        return suspect.applies(trial) and any(fit.passed and (fit.conclusive or is_vague) for fit in fits)
+        return suspect.applies(trial) and any(
+            fit.passed and (fit.conclusive or suspect.is_vague) for fit in fits
+        )
 
     def is_refuted_by(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
         fits = self._fits(suspect, trial, tight)
