@@ -1,4 +1,4 @@
-"""A sample of the benchmark's kernels: one for each way in which `check` catches a fault or excuses rounding."""
+"""Some of the benchmark's kernels: one for each way in which `check` catches a fault or excuses rounding."""
 
 import re
 from pathlib import Path
