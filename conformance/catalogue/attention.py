@@ -194,6 +194,7 @@ ATTENTION = Operator(
             pervasive=True,
             vague=True,
         ),
+        Variant(logits.THROUGH_MAXIMUM, {"_through_peak": True}, only_gradient=True),
         *EMPTY_ROWS.values(),
         BOTTOM_RIGHT,
         TRUE_DROPS,

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from conformance.catalogue.common import EMPTY_AXIS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
+from conformance.catalogue.softmax import through_maximum
 from conformance.catalogue.spreads import ZERO_SUBGRADIENT
 from conformance.catalogue.statistics import reductions, staple
 from conformance.causes import Cause
@@ -69,6 +70,7 @@ LOGSUMEXP = Operator(
             {"_gaps": norms.below_result},
             only_gradient=True,
         ),
+        through_maximum(None),
     ),
     questions=(Question("infinities", "What does all -inf give?", {"x": floats(-np.inf, -np.inf)}, "-inf"),),
     recipes=LOGITS,

@@ -10,7 +10,7 @@ from conformance.catalogue import common
 from conformance.catalogue.common import floats
 from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
+from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
 from conformance.recipes import Source, recipe, role
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array
@@ -118,8 +118,24 @@ ROUNDED_BEFORE_SHIFT = Variant(
     ),
     {"_shift": softmax.rounded_before_shift},
 )
+THROUGH_MAXIMUM = Cause(
+    "gradient-through-maximum",
+    "lossy",
+    "The maximum that is subtracted is differentiated too, so its element collects the row's rounding errors.",
+    "Detach the maximum.",
+)
+
+
+def through_maximum(default_axis: int | None) -> Variant:
+    def rewrite(definition: Definition) -> Definition:
+        return lambda x, **rest: definition(softmax.through_peak(x, rest.get("axis", default_axis)), **rest)
+
+    return Variant(THROUGH_MAXIMUM, rewrite=rewrite, only_gradient=True)
+
+
 LOGIT_VARIANTS = (
     ROUNDED_BEFORE_SHIFT,
+    through_maximum(-1),
     Variant(GRADIENT_FROM_OUTPUT, stores_narrowly, is_narrow, only_gradient=True),
     Variant(
         Cause(

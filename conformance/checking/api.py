@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -63,30 +64,56 @@ def check(
     given = [] if backward is None or isinstance(backward, bool) else [backward]
     fixed, own = bindings.split_params(operator, [function, *given], params or {})
     forward = bindings.bind_forward(function, operator, own)
-    chosen, device = _library(function, library, device)
     limits = Limits.of(
         operator,
         dtype=dtype,
         params=fixed,
         named=forward.needs(operator),
         ndim=ndim,
-        shape=shape,
-        multiple_of=multiple_of,
-        contiguous=contiguous if chosen.has_strides else True,
+        shape=forward.in_our_words(shape),
+        multiple_of=forward.in_our_words(multiple_of),
+        contiguous=contiguous,
         broadcasts=broadcasts,
-        values=values,
+        values=forward.in_our_words(values),
     )
     reverse = bindings.bind_backward(given[0], forward, operator) if given else None
-    kernel = Kernel(forward, reverse, chosen, device, limits)
     paths = [replay] if isinstance(replay, str | os.PathLike) else replay
     stored = [witnesses.load(Path(path), operator) for path in paths]
-    terms = Terms(_gradients(kernel, backward), accumulator, intermediates, strict, seed, stored)
-    # A library that compiles keeps what it has compiled only in this process.
-    with Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host:
-        found = conduct(kernel, terms, host, Invocation(function, operator, options))
+
+    def with_arrays_of(name: str) -> Check:
+        chosen, place = _library(function, name, device)
+        kernel = Kernel(
+            forward,
+            reverse,
+            chosen,
+            place,
+            limits if chosen.has_strides else replace(limits, contiguous=True),
+        )
+        terms = Terms(_gradients(kernel, backward), accumulator, intermediates, strict, seed, stored)
+        # A library that compiles keeps what it has compiled only in this process.
+        with Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host:
+            return conduct(kernel, terms, host, Invocation(function, operator, options))
+
+    names = [library] if library is not None else bindings.libraries_for(function)
+    fitting = [name for name in names if _can_serve(name, device, backward)] or names
+    found = with_arrays_of(fitting[0])
+    if _only_raised(found):
+        found = next((each for each in map(with_arrays_of, fitting[1:]) if not _only_raised(each)), found)
     if out is not None:
         write_report(found.results, found.witnesses, Path(out))
     return found
+
+
+def _can_serve(name: str, device: str | None, backward: object) -> bool:
+    library = LIBRARIES.get(name)
+    return bool(
+        library and device in (None, *library.devices) and (library.has_autograd or backward is not True)
+    )
+
+
+def _only_raised(found: Check) -> bool:
+    grades = {grade for row in found.results.coverage for grade in row.grades}
+    return grades == {"error"} and all(each.cause.startswith("raises-") for each in found.findings)
 
 
 def _gradients(kernel: Kernel, backward: object) -> bool | None:
@@ -105,8 +132,7 @@ def _unusual(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: arguments[name] for name, usual in defaults.items() if repr(arguments[name]) != repr(usual)}
 
 
-def _library(function: Any, name: str | None, device: str | None) -> tuple[Library, str]:
-    name = bindings.library_of(function) if name is None else name
+def _library(function: Any, name: str, device: str | None) -> tuple[Library, str]:
     if name not in LIBRARIES:
         raise unknown_name("library", str(name), LIBRARIES)
     if not find_spec(name):

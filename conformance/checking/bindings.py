@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -64,6 +65,13 @@ class Binding:
     @property
     def names(self) -> list[str]:
         return [ours for _, ours in self.slots if ours]
+
+    def in_our_words(self, given: Any) -> Any:
+        """A limit may be stated by the function's own names for its arrays."""
+        ours = {parameter.name: name for parameter, name in self.slots if name}
+        return (
+            {ours.get(key, key): each for key, each in given.items()} if isinstance(given, Mapping) else given
+        )
 
     def needs(self, operator: Operator) -> dict[str, Need]:
         def is_optional(parameter: Parameter, ours: str) -> bool:
@@ -223,13 +231,11 @@ def packages_used(value: Any, depth: int = 0) -> set[str]:
     return found.union(*(packages_used(each, depth + 1) for each in inner if each is not None))
 
 
-def library_of(function: Any) -> str:
+def libraries_for(function: Any) -> list[str]:
+    """The one that its code uses, and then the others that are imported, for code that shows none."""
     used = packages_used(function)
-    if "from_numpy" in used:
-        return "numpy"
-    if "numpy" not in used and isinstance(function, FunctionType):  # it may only call its arrays' methods
-        used = used & {"torch", "triton", "jax", "jaxlib", "cupy"} or {
-            each.__name__ for each in function.__globals__.values() if isinstance(each, ModuleType)
-        } & {"torch"}
-    spellings = {"torch": ("torch", "triton"), "jax": ("jax", "jaxlib"), "cupy": ("cupy",)}
-    return next((name for name, words in spellings.items() if used.intersection(words)), "numpy")
+    words = {"torch": ("torch", "triton"), "jax": ("jax", "jaxlib"), "cupy": ("cupy",)}
+    shown = [name for name in words if used.intersection(words[name]) and "from_numpy" not in used]
+    return list(
+        dict.fromkeys([*shown[:1], "numpy", *(each for each in ("torch", "jax") if each in sys.modules)])
+    )

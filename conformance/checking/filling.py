@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.cases import Sample, filled
 from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits, confined
+from conformance.checking.patterns import has_logits
 from conformance.recipes import RECIPES, Source, recipes_for
 from conformance.references.formats import DTYPES, FORMATS, Array
 from conformance.signatures import Signature
@@ -22,22 +23,24 @@ def recipe_names(limits: Limits, dtype: str, gradient: bool) -> list[str]:
     return [name for name in names if name not in left_out and not RECIPES[name].extreme]
 
 
-def _usual(array: Array) -> Array:
-    """NaN stays, and so does -inf, which masks."""
+def _usual(array: Array, masks: bool, gradient: bool) -> Array:
+    """NaN stays in a forward case, and -inf where it masks."""
     if array.dtype not in FORMATS:
         return array
     values = array.astype(np.float64)
-    is_beyond = (np.abs(values) > USUAL_LARGEST) & (values != -np.inf)
-    if not is_beyond.any():
+    is_beyond = (np.abs(values) > USUAL_LARGEST) & ~(masks & (values == -np.inf))
+    is_nan = np.isnan(values) & gradient
+    if not (is_beyond | is_nan).any():
         return array
     largest = min(USUAL_LARGEST, FORMATS[array.dtype].largest)
-    return np.where(is_beyond, np.copysign(largest, values), values).astype(array.dtype)
+    return np.where(is_beyond, np.copysign(largest, values), np.where(is_nan, 1, values)).astype(array.dtype)
 
 
 def within(limits: Limits, sample: Sample) -> Sample:
     arrays: dict[str, Any] = dict(sample.call.arrays)
     for name, array in arrays.items():
-        arrays[name] = _usual(array) if limits.has_usual_values(name) else array
+        if limits.has_usual_values(name):
+            arrays[name] = _usual(array, name == "mask" or has_logits(limits.operator), sample.call.gradient)
         bounds = limits.range_of(name, sample.call)
         if array.dtype == sample.call.dtype:
             arrays[name] = confined(arrays[name], bounds)

@@ -155,7 +155,10 @@ def _params(limits: Limits, drawn: Signature, dtype: str) -> dict[str, Any] | No
 
 
 def _is_of_its_kind(limits: Limits, name: str, operand: Operand) -> bool:
-    if isinstance(operand.shapes, list) or operand.dtype in FLOATS:  # a ragged batch, or mixed dtypes
+    is_data = name in (limits.operator.differentiable or limits.operator.inputs)
+    if (
+        isinstance(operand.shapes, list) or operand.dtype in FLOATS or (operand.dtype and is_data)
+    ):  # ragged, or mixed
         return False
     has_two_kinds = name == "mask" or (limits.operator.name, name) == ("cross_entropy", "target")
     return not has_two_kinds or (operand.dtype is None) == (name in limits.as_floats)

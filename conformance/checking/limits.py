@@ -88,7 +88,7 @@ class Limits:
 
     def has_usual_values(self, name: str) -> bool:
         """Beyond them sound kernels differ, since each formula overflows in its own way."""
-        return name not in self.values and not self.operator.elementwise
+        return name not in self.values
 
     def range_of(self, name: str, call: Call) -> Range:
         """One that is stated for all arrays is not meant for labels."""

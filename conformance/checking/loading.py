@@ -82,8 +82,8 @@ def load(reference: str) -> Any:
 def reference_to(function: object) -> str | None:
     """What `load` would find it by, if anything."""
     module = inspect.getmodule(function)
-    name = next((name for name, each in vars(module).items() if each is function), None) if module else None
-    if module is None or name is None:
+    name = getattr(function, "__name__", None) or getattr(function, "name", "")  # an operator has the latter
+    if module is None or getattr(module, name, None) is not function:
         return None
     file = getattr(module, "__file__", None)
     if module.__package__ and not module.__name__.startswith(_FROM_FILE):

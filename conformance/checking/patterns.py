@@ -24,6 +24,8 @@ from conformance.references.truth import Undecided
 from conformance.trials import references_for
 from conformance.truths import Reference
 
+_MOST_TERMS = 2**22  # that are worked out to see whether their order matters
+
 Lines = Callable[[Array], Array]  # on float64 values, with the axis last
 
 
@@ -194,6 +196,8 @@ def is_order_harmless(reference: Reference) -> bool:
         count = node.operands[0].count(node.along)
         if count - 1 <= (granted := TIGHT_EXTRA_ROUNDINGS + math.log2(count)):
             continue
+        if node.operands[0].size > _MOST_TERMS:
+            return False
         try:
             sizes = np.abs(np.asarray(truth.rounded(node.operands[0], np.dtype(np.float32), narrow=True)))
         except Undecided:

@@ -21,7 +21,7 @@ from conformance.reruns import with_values
 from conformance.trials import Trial
 
 _SHUFFLES, _LEAST_DIFFERING = 6, 3
-_LEAST_LENGTH = 32
+_LEAST_LENGTH, _VECTOR = 32, 64
 _FEW_BASES, _NEAR = 3, 2**-5
 _MOST_DRAWS, _ENOUGH = 64, 1000  # calls, and results in each quarter of a binade
 
@@ -60,7 +60,10 @@ def _differs(one: Array | None, other: Array | None) -> bool:
 def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
     source = Source((length,), base.sample.call.dtype, RECIPES["ordinary"])
     for _ in range(_SHUFFLES):
-        sample, order = _countable(base, length, source), np.argsort(source.uniform(length))
+        # The last elements stay, since a library may round them otherwise in the scalar tail of its loop.
+        moved = length - min(_VECTOR, length // 4)
+        order = np.concatenate([np.argsort(source.uniform(moved)), np.arange(moved, length)])
+        sample = _countable(base, length, source)
         shuffled = reindexed(sample, length, order)
         one, two = grader.rerun(sample, base), shuffled and grader.rerun(shuffled, base)
         if not one or not two or one.answer.fit.mismatch or two.answer.fit.mismatch:
@@ -104,6 +107,25 @@ def is_near_on_few_terms(grader: Grader) -> bool:
     return True
 
 
+def _positive(base: Sample, source: Source) -> Sample:
+    """Nothing cancels, no weight rounds the result again, and even averages spread over their binade."""
+
+    def fill(like: Array) -> Array:
+        scales = 1 + source.uniform(like.shape[-1] if like.ndim else 1)
+        return source.stored(
+            np.abs(source.bell(like.size)).reshape(like.shape) * scales, like.shape, like.dtype
+        )
+
+    call, sample = base.call, with_values(base, fill, cotangent=True)
+    idle = {"weight": np.ones_like, "bias": np.zeros_like}
+    kept = {
+        name: idle.get(name, np.asarray)(call.arrays[name])
+        for name in call.operator.tensors
+        if name in call.arrays
+    }
+    return sample.with_arrays({**sample.call.arrays, **kept})
+
+
 def truncation(grader: Grader) -> Found | None:
     """It leaves results half a place low throughout a binade, whereas a wrong factor's bias doubles."""
     base = max(
@@ -117,11 +139,7 @@ def truncation(grader: Grader) -> Found | None:
     source, precision = Source((call.size,), call.dtype, RECIPES["ordinary"]), FORMATS[call.dtype].precision
     sums = np.zeros((len(base.answer.got), 2, 4))
     for _ in range(_MOST_DRAWS):
-        sample = with_values(
-            base.sample,
-            lambda array: source.stored(np.abs(source.bell(array.size)), array.shape, array.dtype),
-            cotangent=True,
-        )
+        sample = _positive(base.sample, source)
         trial = grader.rerun(sample, base)
         if not trial or trial.answer.fit.mismatch or not (truths := true_values(trial)):
             return None

@@ -49,7 +49,7 @@ def _values(limits: Limits) -> Iterator[str]:
     for bounds in dict.fromkeys(each for each in limits.values.values() if each != EVERYTHING):
         yield f"values outside [{bounds[0]:g}, {bounds[1]:g}], and NaN"
     if any(map(limits.has_usual_values, limits.operator.inputs)):
-        yield f"magnitudes over {USUAL_LARGEST:.0e}, subnormals and +inf; values=(-inf, inf) adds them"
+        yield f"magnitudes over {USUAL_LARGEST:.0e}, subnormals and infinities; values=(-inf, inf) adds them"
 
 
 def untested(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> list[str]:

@@ -22,7 +22,7 @@ from conformance.references.ball import (
 )
 from conformance.references.operators.lines import INF, unbounded
 from conformance.references.operators.products import matmul
-from conformance.references.operators.softmax import Shares, peak_of, subtracted, zeros_if_empty
+from conformance.references.operators.softmax import Shares, peak_of, subtracted, with_residue, zeros_if_empty
 from conformance.references.operators.storage import Store, kept_wide
 from conformance.references.regions import exact_dtype
 
@@ -91,6 +91,7 @@ def attention(
     _dropped: float = -math.inf,
     _mask_keeps: bool = True,
     _masks_slopes: bool = False,
+    _through_peak: bool = False,
 ) -> Ball:
     _check_shapes(query, key, value, mask)
     factor = 1 / sqrt(as_ball(query.shape[-1] or 1)) if scale is None else as_ball(scale)
@@ -111,6 +112,7 @@ def attention(
         mean_pull = (saved * pulls).sum(-1, keepdims=True) + doubt(from_result)
         live = where(scores.equals(-INF), 0, weights) if _masks_slopes else weights
         slopes = _store(live * (pulls - mean_pull) * factor)
+        slopes = with_residue(slopes, scores, -1) if _through_peak else slopes
         shares = (
             _product_of_scaled(slopes, key, factor),
             _product_of_scaled(_transposed(slopes), query, factor),

@@ -52,6 +52,15 @@ def clipped(x: Ball, peak: Ball) -> Ball:
     return differentiated_as(maximum(x - peak, -64), x - peak)
 
 
+def with_residue(slopes: Ball, x: Ball, axis: Axes) -> Ball:
+    """Autograd sends minus the sum of a row's slopes back through its peak: zero, but for their errors."""
+    return slopes + where(settled(x).equals(peak_of(x, axis)), doubt(slopes.sum(axis, keepdims=True)), 0)
+
+
+def through_peak(x: Ball, axis: Axes) -> Ball:
+    return with_gradient(x, [x], lambda g: [with_residue(g, x, axis)])
+
+
 def _open_at_infinity(x: Ball, peak: Ball) -> Ball:
     """A logit of +inf gives NaN, as in SciPy and PyTorch. The limit is as good an answer."""
     return unbounded(x, peak.equals(INF))

@@ -21,9 +21,11 @@ from conformance.references.ball import (
     as_ball,
     differentiated_as,
     doubt,
+    held,
     loosen,
     loosen_to,
     maximum,
+    minimum,
     refuse_if,
     settled,
     sqrt,
@@ -137,14 +139,18 @@ def welford(samples: Sequence[Ball], axis: Axes, kept: Ball | None = None) -> tu
     count, axes = pooled_count(samples, axis), sorted(samples[0].axes(axis))
     drifts: list[Ball] = []
     earlier: Operand = 0
+    idle: list[Ball] = []  # by order, the zeros before any other element, which round nothing
     for sample in samples:
         deviation = _only(kept, sample - centre)
         drifts.append(abs(deviation) * (TIGHT_EXTRA_ROUNDINGS + count.bit_length()))
         for order in dict.fromkeys([tuple(axes), tuple(reversed(axes))]):  # row-major and column-major
             drifts.append(abs(deviation.cumsum(order) + earlier))
+            if len(samples) == 1:
+                idle.append(tally(settled(held(abs(sample)).cumsum(order)).equals(0), axis))
         earlier = deviation.sum(axis, keepdims=True) + earlier
     size = _centre([abs(sample) for sample in samples], axis, kept)[0]
-    squares = loosen(loosen_to(squares, squares * count), 2 * size * _pooled_sum(drifts, axis))
+    updates = settled(count - reduce(minimum, idle)) if idle else count
+    squares = loosen(loosen_to(squares, squares * updates), 2 * size * _pooled_sum(drifts, axis))
     # Merging lanes, empty ones too, may overflow this much sooner.
     squares = squares + doubt(settled(squares * (2 * count) + square(centre)))
     return loosen_to(centre, size * (math.sqrt(count) + TIGHT_EXTRA_ROUNDINGS)), squares
