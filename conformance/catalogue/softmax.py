@@ -121,7 +121,7 @@ ROUNDED_BEFORE_SHIFT = Variant(
 THROUGH_MAXIMUM = Cause(
     "gradient-through-maximum",
     "lossy",
-    "The maximum that is subtracted is differentiated too, so its element collects the row's rounding errors.",
+    "The maximum that is subtracted is differentiated too, so its element collects the row's errors.",
     "Detach the maximum.",
 )
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import numpy as np
 
 from conformance import reruns
-from conformance.checking import experiments, lengths, memory, precision, suspects
+from conformance.checking import experiments, faults, lengths, memory, precision, suspects
 from conformance.checking.experiments import Found
 from conformance.checking.grading import Grader
-from conformance.diagnosis import default_cause
+from conformance.diagnosis import default_cause, storage_format
 from conformance.evidence import SMALL
 from conformance.references.rounding import OUTSIDE
 from conformance.trials import Trial
@@ -69,31 +69,36 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     if mismatched := [each for each in failing if each.answer.fit.mismatch]:
         found = suspects.best_suspect(grader, mismatched[:1], mismatched, (), vague=False)
         kind = mismatched[0].answer.fit.mismatch
-        found = found or Found(default_cause(mismatched[0].answer.fit), "", mismatched[0])
+        bare = faults.MISMATCHES.get(kind or "") or default_cause(mismatched[0].answer.fit)
+        found = found or Found(bare, "", mismatched[0])
         yield found._replace(covers=lambda trial: trial.answer.fit.mismatch == kind)
     yield on_leads(experiments.strides, every=True)
     yield memory.unwritten_slab(grader, failing)
     yield on_leads(memory.earlier_calls)
     yield suspects.controlled_suspect(grader, leads, failing)
     yield suspects.best_suspect(grader, leads, failing, passing, vague=False)
-    yield on_leads(lengths.partial_block)
+    has_rows, is_blank = not leads[0].sample.call.operator.elementwise, leads[0].answer.is_blank
+    plain = [each for each in failing if each in grader.plain]
     yield on_leads(experiments.masked_block, every=True)
-    yield lengths.unread_elements(grader, leads[0])
+    yield suspects.narrow_format(failing, sums=False, range_only=True) if is_blank and not plain else None
+    yield on_leads(lengths.partial_block) if has_rows else None
+    yield lengths.unread_elements(grader, leads[0]) if has_rows and (plain or not is_blank) else None
     if grader.plain.issuperset(leads):  # rounding would turn hard values into easy ones
         yield on_leads(experiments.rounded_inputs, every=True)
     yield suspects.best_suspect(grader, leads[:1], failing, passing, vague=True)
     yield on_leads(experiments.small_input, every=True)
+    # Only a 16-bit result hides a narrow accumulator on short rows, where blocks need no combining either.
+    is_narrow = storage_format(leads[0].answer) is not None
+    yield lengths.several_blocks(grader, leads[0]) if has_rows and not is_narrow else None
     narrow_sums = suspects.narrow_format(failing, sums=True) if all(map(_is_modest, leads)) else None
     narrow_sums = narrow_sums if narrow_sums and precision.is_near_on_few_terms(grader) else None
     yield narrow_sums and precision.narrow_accumulator(grader)
-    yield suspects.narrow_format(failing, sums=False)
-    yield on_leads(experiments.out_of_range, every=True) if leads[0].answer.is_blank else None
-    yield narrow_sums if not grader.plain.isdisjoint(failing) else None
-    yield lengths.several_blocks(grader, leads[0])
-    yield experiments.common_factor(
-        grader, suspects.spread([each for each in failing if each in grader.plain], 6)
-    )
-    yield on_leads(experiments.out_of_range, every=True) if grader.plain.isdisjoint(failing) else None
+    yield suspects.narrow_format(failing, sums=False, range_only=not (plain or is_narrow))
+    yield on_leads(experiments.out_of_range, every=True) if is_blank else None
+    yield narrow_sums if plain else None
+    yield lengths.several_blocks(grader, leads[0]) if has_rows and is_narrow else None
+    yield experiments.common_factor(grader, suspects.spread(plain, 6))
+    yield None if plain else on_leads(experiments.out_of_range, every=True)
     if isolated := reruns.isolate(grader.subjects.usual, leads[0]):
         yield Found(*isolated, leads[0])
     yield Found(default_cause(leads[0].answer.fit), _right_parts(grader, leads[0]), leads[0])

@@ -1,5 +1,6 @@
 """The causes that an experiment on a kernel can show."""
 
+from conformance import causes
 from conformance.causes import Cause
 
 _WHOLE_BLOCKS = "If it takes only whole blocks, state multiple_of=."
@@ -30,6 +31,14 @@ OVERWRITTEN = Cause(
 )
 LAPSES = {each.name: each for each in (NO_ARRAY, INPUT_CHANGED, OUT_OF_BOUNDS, OVERWRITTEN)}
 
+MISMATCHES = {
+    "shape": causes.WRONG_SHAPE._replace(
+        remedy="Return the operator's results alone, and fix axis and keepdims in params."
+    ),
+    "dtype": causes.WRONG_DTYPE._replace(
+        remedy="Convert it. If another dtype is meant, check a wrapper that does."
+    ),
+}
 UNWRITTEN = Cause(
     "unwritten-output",
     "wrong",

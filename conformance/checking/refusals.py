@@ -49,8 +49,10 @@ def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
         return set(map(trait, failed)).isdisjoint(map(trait, working))
 
     if not working:
+        is_refusal = failed[0].outcome.status == "raised"
         return (
-            "Every call failed. If it takes other arrays or sizes, state library=, device=, ndim= or shape=."
+            "Every call raised. See that it names each argument that it needs, and state its limits."
+            * is_refusal
         )
     ranks = sorted({len(_shape(each)) for each in working})
     if separates(lambda trial: len(_shape(trial))):

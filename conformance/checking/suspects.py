@@ -135,9 +135,9 @@ def best_suspect(
         for suspect in _suspects(lead, vague=vague):
             if not lineup.fits(suspect, lead):
                 continue
-            count = sum(lineup.fits(suspect, each) for each in tried)
+            count = sum(suspect.applies(each) and not lineup.is_refuted_by(suspect, each) for each in tried)
             against = sum(lineup.is_refuted_by(suspect, each) for each in spread(passing))
-            if count > len(tried) * (0.85 if vague else 0.5) and against <= count // 8:
+            if count > len(tried) * (0.85 if vague else 0.6) and against <= count // 8:
                 sharp = sum(lineup.fits(suspect, each, tight=True) for each in tried) * (not vague)
                 ranked.append((-count, -sharp, len(ranked), suspect))
                 if count == len(tried) and sharp in (0, count):  # no other can do better
@@ -193,7 +193,7 @@ def hidden_suspect(grader: Grader, excused: Sequence[Trial], tight: Sequence[Tri
     return None
 
 
-def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
+def narrow_format(failing: Sequence[Trial], *, sums: bool, range_only: bool = False) -> Found | None:
     """The widest format whose rounding of each step, or of the sums too, holds every failure."""
     own, tried = failing[0].answer.tight.steps, spread(failing, 2 * _MOST_TRIED)
 
@@ -215,6 +215,6 @@ def narrow_format(failing: Sequence[Trial], *, sums: bool) -> Found | None:
             return None if sums else Found(causes.NARROW_RANGE, evidence, failing[0])
         if sums:
             return Found(causes.NARROW_ACCUMULATOR, evidence, failing[0])
-        if 2 * sum(fit(each, narrow, "flush").conclusive for each in tried) > len(tried):
+        if not range_only and 2 * sum(fit(each, narrow, "flush").conclusive for each in tried) > len(tried):
             return Found(causes.NARROW_ARITHMETIC, evidence, failing[0])
     return None
