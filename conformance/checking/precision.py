@@ -23,7 +23,8 @@ from conformance.trials import Trial
 _SHUFFLES, _LEAST_DIFFERING = 6, 3
 _LEAST_LENGTH, _VECTOR = 32, 64
 _FEW_BASES, _NEAR = 3, 2**-5
-_MOST_DRAWS, _ENOUGH = 64, 1000  # calls, and results in each quarter of a binade
+_LEAST_DRAWS, _MOST_DRAWS = 8, 64
+_ENOUGH = 1000  # results in each quarter of a binade
 
 
 def _countable(trial: Trial, length: int, source: Source) -> Sample:
@@ -138,7 +139,7 @@ def truncation(grader: Grader) -> Found | None:
     call = base.sample.call
     source, precision = Source((call.size,), call.dtype, RECIPES["ordinary"]), FORMATS[call.dtype].precision
     sums = np.zeros((len(base.answer.got), 2, 4))
-    for _ in range(_MOST_DRAWS):
+    for draw in range(_MOST_DRAWS):
         sample = _positive(base.sample, source)
         trial = grader.rerun(sample, base)
         if not trial or trial.answer.fit.mismatch or not (truths := true_values(trial)):
@@ -150,16 +151,19 @@ def truncation(grader: Grader) -> Found | None:
                 is_clear = (np.abs(errors + 0.5) < 4) & (digits >= 0.5)
                 quarters = (digits[is_clear] * 8 - 4).astype(int)
                 sums[output] += np.bincount(quarters, errors[is_clear], 4), np.bincount(quarters, minlength=4)
-        is_known = sums[:, 1].min(1) >= _ENOUGH / 10
-        biases = sums[:, 0] / np.maximum(sums[:, 1], 1)
-        if is_known.all() and (biases.mean(1) > -0.25).all():
+        counts, biases = sums[:, 1].min(1), sums[:, 0] / np.maximum(sums[:, 1], 1)
+        # The errors of a row go together, so a bias must hold over several calls.
+        if (counts >= _ENOUGH / 10).all() and (biases.mean(1) > (-0.1 if draw < 3 else -0.25)).all():
             return None
-        if sums[:, 1].min() >= _ENOUGH:
+        if draw >= _LEAST_DRAWS and (counts >= _ENOUGH).all():
             break
-    is_low = (sums[:, 1].min(1) >= _ENOUGH) & (np.abs(biases + 0.5) < 0.08).all(1)
+    # Results that are exact dilute it. A factor's bias grows by 15/9 from the first quarter to the last.
+    is_low = (counts >= _ENOUGH) & (biases.mean(1) < -0.3) & (biases.min(1) > 1.3 * biases.max(1))
     if not is_low.any() or trial is None or trial.answer.fit.passed:
         return None
     count = int(sums[is_low, 1].sum())
     return Found(
-        causes.TRUNCATING_STORE, f"{count:,} results lie half a place too near zero on average.", trial
+        causes.TRUNCATING_STORE,
+        f"{count:,} results lie {-biases[is_low].mean():.2f} ulp too near zero on average.",
+        trial,
     )

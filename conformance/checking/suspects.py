@@ -113,14 +113,19 @@ class Lineup:
             fit.passed and (fit.conclusive or suspect.is_vague) for fit in fits
         )
 
+    def allows(self, suspect: Suspect, trial: Trial) -> bool:
+        return suspect.applies(trial) and not self.is_refuted_by(suspect, trial)
+
     def is_refuted_by(self, suspect: Suspect, trial: Trial, *, tight: bool = False) -> bool:
         fits = self._fits(suspect, trial, tight)
-        return suspect.applies(trial) and all(fit.mismatch or fit.flags & OUTSIDE for fit in fits)
+        return suspect.applies(trial) and all(
+            fit.mismatch not in (None, "invalid") or fit.flags & OUTSIDE for fit in fits
+        )
 
 
 def _found(lineup: Lineup, suspect: Suspect, lead: Trial, count: int, total: int, tight: bool) -> Found:
     def covers(trial: Trial) -> bool:
-        return lineup.fits(suspect, trial, tight=tight)
+        return lineup.fits(suspect, trial, tight=True) if tight else lineup.allows(suspect, trial)
 
     evidence = f"A definition with this change fits {count} of {total} cases that the true one does not."
     return Found(suspect.cause, evidence, lead, covers)
@@ -133,9 +138,12 @@ def best_suspect(
     for lead in leads:
         lineup, ranked = Lineup(grader, lead), list[tuple[int, int, int, Suspect]]()
         for suspect in _suspects(lead, vague=vague):
-            if not lineup.fits(suspect, lead):
+            # Under 16-bit steps a short row may be inconclusive, and then only a tight fit says anything.
+            if lineup.is_refuted_by(suspect, lead) or not (
+                lineup.fits(suspect, lead) or lineup.fits(suspect, lead, tight=True)
+            ):
                 continue
-            count = sum(suspect.applies(each) and not lineup.is_refuted_by(suspect, each) for each in tried)
+            count = sum(lineup.allows(suspect, each) for each in tried)
             against = sum(lineup.is_refuted_by(suspect, each) for each in spread(passing))
             if count > len(tried) * (0.85 if vague else 0.6) and against <= count // 8:
                 sharp = sum(lineup.fits(suspect, each, tight=True) for each in tried) * (not vague)
