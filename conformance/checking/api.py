@@ -95,20 +95,15 @@ def check(
             return conduct(kernel, terms, host, Invocation(function, operator, options))
 
     names = [library] if library is not None else bindings.libraries_for(function)
-    fitting = [name for name in names if _can_serve(name, device, backward)] or names
+    fitting = [
+        name for name in names if name in LIBRARIES and device in (None, *LIBRARIES[name].devices)
+    ] or names
     found = with_arrays_of(fitting[0])
     if _only_raised(found):
         found = next((each for each in map(with_arrays_of, fitting[1:]) if not _only_raised(each)), found)
     if out is not None:
         write_report(found.results, found.witnesses, Path(out))
     return found
-
-
-def _can_serve(name: str, device: str | None, backward: object) -> bool:
-    library = LIBRARIES.get(name)
-    return bool(
-        library and device in (None, *library.devices) and (library.has_autograd or backward is not True)
-    )
 
 
 def _only_raised(found: Check) -> bool:
@@ -123,7 +118,9 @@ def _gradients(kernel: Kernel, backward: object) -> bool | None:
     if not operator.differentiable:
         raise UsageError(f"{operator.name} has no gradient.")
     if not (kernel.backward or library.has_autograd):
-        raise UsageError(f"{library.name} has no autograd. Pass a function backward(dy, *inputs).")
+        raise UsageError(
+            f"{library.name} has no autograd. Pass a function backward(dy, *inputs), or state library=."
+        )
     return True
 
 

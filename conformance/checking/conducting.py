@@ -22,7 +22,7 @@ from conformance.declarations import FLOATS
 from conformance.errors import UsageError
 from conformance.graphs import forget_graphs
 from conformance.lineup import Lineup
-from conformance.reports.model import PASSING, Coverage, Results
+from conformance.reports.model import PASSING, Coverage, Finding, Results
 from conformance.trials import Trial
 from conformance.truths import declared_arithmetic
 from conformance.witnesses import Stored
@@ -86,7 +86,7 @@ def _require_evidence(rows: Sequence[Coverage], terms: Terms) -> None:
 def conduct(kernel: Kernel, terms: Terms, host: Host, invocation: Invocation) -> Check:
     started, operator, library = time.monotonic(), kernel.limits.operator, kernel.library
     subjects = Subjects(kernel, host, declared_arithmetic(terms.accumulator, terms.intermediates))
-    rows, found, trials = [], [], list[Trial]()
+    rows, found, trials = list[Coverage](), list[tuple[Finding, bytes]](), list[Trial]()
     with _collecting_rarely():
         for dtype in kernel.limits.dtypes:
             for gradient in (False, True) if terms.gradients is not False and dtype in FLOATS else (False,):

@@ -72,18 +72,14 @@ class Kernel:
         limits, operator = self.limits, self.limits.operator
         if not gradient or not self.backward:
             return limits
-        held = {
-            ours: operator.parameters[ours].default
-            if parameter.default is parameter.empty
-            else parameter.default
-            for parameter, ours in self.forward.slots
-            if ours in limits.named
-            and ours not in (*self.backward.names, *operator.differentiable)
-            and (ours not in operator.tensors or parameter.default is None)
-        }
-        held = {
-            name: value for name, value in held.items() if isinstance(value, int | float | str | tuple | None)
-        }
+        told = (*self.backward.names, *operator.differentiable)
+        held = {}
+        for parameter, name in self.forward.slots:
+            if name and name in limits.named and name not in told:
+                is_plain = isinstance(parameter.default, int | float | str | tuple | None)
+                default = parameter.default if is_plain else operator.parameters[name].default
+                if default is not parameter.empty and (is_plain or name not in operator.tensors):
+                    held[name] = default
         named = {name: need for name, need in limits.named.items() if name not in held}
         return replace(limits, fixed={**limits.fixed, **held}, named=named)
 

@@ -101,10 +101,16 @@ def _of_attention() -> Iterator[Variant]:
         "multiplies where it should divide": lambda a: 1 / _scale(a),
         "lacks the factor log2(e) that exp2 needs": lambda a: _scale(a) * 0.6931471805599453,
     }
+    remedy = "Multiply the scores once by scale, which defaults to 1 / sqrt(width of the keys)."
     for text, scale in scales.items():
-        remedy = "Multiply the scores once by scale, which defaults to 1 / sqrt(width of the keys)."
         yield _wrong(
-            "wrong-score-scale", f"The scale {text}.", remedy, changes=lambda a, s=scale: {"scale": s(a)}
+            "wrong-score-scale",
+            f"The scale {text}.",
+            remedy,
+            changes=lambda arguments, scale=scale: {"scale": scale(arguments)},
+            when=lambda arguments, text=text: (
+                arguments.get("scale") is None or not text.startswith("comes from")
+            ),
         )
     for shares in ({}, {"_dropped": -1e30}):
         yield _wrong(

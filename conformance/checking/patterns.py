@@ -73,6 +73,10 @@ def _with_spike(place: int, lines: Array) -> Array:
     return lines
 
 
+def _masked(is_hidden: Array, lines: Array) -> Array:
+    return np.where(is_hidden, -np.inf, lines)
+
+
 def _slope(lines: Array) -> Array:
     return np.linspace(0, 12, lines.shape[-1])
 
@@ -128,7 +132,7 @@ def arranged(base: Sample, length: int, source: Source) -> Iterator[Sample]:
                 {**call.arrays, "mask": np.broadcast_to(values, mask.shape).astype(mask.dtype)}
             )
         elif {"logits_masked", "masked_start"}.intersection(call.operator.recipes):
-            yield changed(base, length, {names[0]: partial(np.where, is_hidden, -np.inf)})
+            yield changed(base, length, {names[0]: partial(_masked, is_hidden)})
     for turn, change in enumerate(_arrangements(source, eps)):
         for name in dict.fromkeys([names[0], names[turn % len(names)]]):
             changes = dict.fromkeys(names, np.abs) if change is _swamped else {}
