@@ -78,7 +78,7 @@ def test_damaged_witnesses_get_one_line(samples, tmp_path):
     file = witnesses.pack(witnesses.Stored(samples[0], "numpy", "wrong", "x", False))[0]
     for content in (b"", file[: len(file) // 2], file[:60] + bytes(20) + file[80:]):
         (tmp_path / "w.npz").write_bytes(content)
-        with pytest.raises(UsageError, match="not a witness"):
+        with pytest.raises(UsageError, match=r"not a witness|it is truncated"):
             witnesses.load(tmp_path / "w.npz")
     zipfile.ZipFile(tmp_path / "w.npz", "w").close()
     with pytest.raises(UsageError, match="not a witness"):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -160,7 +161,8 @@ def test_a_composed_finding_offers_no_bug_report(show: Show) -> None:
 
 
 def test_strings_stay_text(show: Show) -> None:
-    plain = sample(findings=[finding()])
+    own = finding(replay="conformance check k.py:f")
+    plain = sample(findings=[replace(own, witness=replace(own.witness, trace="k.py:1 in f"))])
     elements = show(plain).locator("*").count()
     page = show(hostile(plain))
     assert page.locator("img").count() == 0

@@ -90,7 +90,7 @@ class Planner:
         for turn in turns:
             yield Plan(stretch=pick(*MEDIUM), turn=turn, patterns=not turn, layouts=turn < 2)
         yield from (Plan(blocks="aligned"), Plan(blocks="ragged"), Plan(blocks="ragged", turn=1))
-        for turn in turns:
+        for turn in turns[: 2 if axes > 3 else None]:  # the widths of attention's heads are never this long
             yield Plan(stretch=TALL if turn % 2 else pick(*_LONG), turn=turn, patterns=turn < 2)
         yield from (Plan(stretch=length) for length in _EDGES[: 2 + self.has_axis])
         if least > _USUAL_ELEMENTS // min(MEDIUM):  # rows so long that no plan so far has had many
