@@ -194,10 +194,9 @@ def test_renamed_causes_do_not_move_it():
 @pytest.mark.parametrize("now", [sound, off_by(1e-3)])
 def test_other_inputs_are_a_gap_and_neither_a_pass_nor_a_regression(monkeypatch, change, now):
     (unit,) = accepted(library(sound)).units
-    if change == "other values":
-        monkeypatch.setitem(RECIPES, "pixels", RECIPES["positive"])
-    else:
-        monkeypatch.delitem(RECIPES, "pixels")
+    recipes = {name: each for name, each in RECIPES.items() if name != "pixels"}
+    replaced = {"pixels": RECIPES["positive"]} if change == "other values" else {}
+    monkeypatch.setattr("conformance.cases.RECIPES", recipes | replaced)
     found = rerun(unit, [library(now)])
     assert found.changes == []
     assert sum(gap.cases for gap in found.gaps) == 36
