@@ -147,7 +147,10 @@ def replay(arguments: Namespace) -> int:
     name = arguments.target or stored.target
     # A target may be any module, and a file from elsewhere must not choose what is imported.
     if not arguments.target and name.partition(":")[0] not in (*ADAPTERS, "conformance", "array_api_strict"):
-        raise UsageError(f"This witness would import {name!r}. Name it with --target if you trust it.")
+        raise UsageError(
+            f"This witness would import {name!r}. Name it with --target if you trust it, "
+            "or pass it to 'conformance check --replay' if it came from there."
+        )
     status = 0
     for subject in _replayers(name, arguments.python):
         trial = subject.trial(stored.sample)
