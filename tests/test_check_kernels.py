@@ -58,6 +58,12 @@ def test_a_sound_kernel_passes(name, dtype, rows):
     checked(name, dtype, rows).require()
 
 
+@pytest.mark.parametrize("seed", [11, 12])
+def test_the_patterns_meet_both_values_of_a_switch(seed):
+    found = checked("attention/causal-fills-minus-1e4", "float32", seed=seed, backward=False)
+    assert found.failures[0].cause == "finite-mask"
+
+
 def test_the_page_on_checking_runs():
     (block,) = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/check.md").read_text(), re.S

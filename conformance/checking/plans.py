@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     every_recipe: bool = False
     patterns: bool = False
     layouts: bool = False
+    switched: bool | None = None  # the value of the operator's first switch, such as `causal`
 
     @property
     def resizes(self) -> bool:
@@ -49,6 +50,9 @@ class Planner:
         self.limits, self.dtype, self.gradient, self.source = limits, dtype, gradient, source
         self.on_gpu, self.has_axis = on_gpu, "axis" in limits.operator.parameters
         self.objection = ""  # the definition's, to the last draw that it refused
+        self._switches = [
+            name for name in limits.named if limits.operator.kinds[name] == {bool} and name != "keepdims"
+        ]
         self._seen: Counter[Any] = Counter()
 
     def signatures(self) -> Iterator[tuple[Plan, Signature, int]]:
@@ -88,10 +92,20 @@ class Planner:
         yield from [Plan()] * max(len(self.limits.named), 1)  # for the parameters' combinations
         yield from [Plan(broadcasts=True)] * 2 if self.limits.broadcasts else ()
         for turn in turns:
-            yield Plan(stretch=pick(*MEDIUM), turn=turn, patterns=not turn, layouts=turn < 2)
+            yield Plan(
+                stretch=pick(*MEDIUM),
+                turn=turn,
+                patterns=not turn,
+                layouts=turn < 2,
+                switched=None if turn else False,
+            )
+        if self._switches:  # a switch chooses other code, which must meet the patterns too
+            yield Plan(stretch=pick(*MEDIUM), patterns=True, switched=True)
         yield from (Plan(blocks="aligned"), Plan(blocks="ragged"), Plan(blocks="ragged", turn=1))
         for turn in turns[: 2 if axes > 3 else None]:  # the widths of attention's heads are never this long
-            yield Plan(stretch=TALL if turn % 2 else pick(*_LONG), turn=turn, patterns=turn < 2)
+            yield Plan(
+                stretch=TALL if turn % 2 else pick(*_LONG), turn=turn, patterns=turn < (1 if axes > 3 else 2)
+            )
         yield from (Plan(stretch=length) for length in _EDGES[: 2 + self.has_axis])
         if least > _USUAL_ELEMENTS // min(MEDIUM):  # rows so long that no plan so far has had many
             yield Plan(stretch=min(MEDIUM), turn=1, most=_HEAVY_ELEMENTS)
@@ -148,6 +162,10 @@ class Planner:
             # A kernel may refuse to broadcast, and then no other plan must be lost with it.
             broadcasts = forms.broadcasts(self.limits.operator, forms.shapes_of(signature))
             is_light = forms.elements(signature) <= plan.most
+            if plan.switched is not None and any(
+                signature.params[name] != plan.switched for name in self._switches[:1]
+            ):
+                return False
             return is_light and broadcasts == plan.broadcasts and self._is_stretched(plan, signature)
 
         return self._draw(
