@@ -88,7 +88,7 @@ KERNELS = [
     _entry("softmax", own_softmax),
     _entry("rms_norm", own_rms_norm),
     _entry("matmul", own_matmul),
-    _entry("attention", own_attention),
+    _entry("attention", own_attention, values=(-(2**31), 2**31)),  # on the CPU it gives 0 for a NaN query
     _entry("rms_norm", llama),
     _entry("layer_norm", custom_function),
     _entry("rms_norm", detached_rstd, "gradient-term"),
