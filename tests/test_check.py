@@ -356,6 +356,15 @@ def test_ignored_labels_are_left_out_only_where_that_is_stated():
     assert run(values={"x": (-9, 9), "target": (0, math.inf)}).passed
 
 
+def test_noise_from_cancellation_is_not_taken_for_truncation():
+    import torch
+
+    def attention(q, k, v):
+        return torch.softmax(q @ k.mT / q.shape[-1] ** 0.5, -1) @ v
+
+    check(attention, "attention", dtype="bfloat16", seed=7).require()
+
+
 KERNEL = """\
 import numpy as np
 

@@ -14,6 +14,7 @@ from conformance.checking.experiments import Found, true_values, values_of
 from conformance.checking.grading import Grader
 from conformance.checking.lengths import reindexed
 from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits, sparse
+from conformance.diagnosis import loosest
 from conformance.evidence import SMALL
 from conformance.recipes import RECIPES, Source
 from conformance.references.formats import FORMATS, Array
@@ -73,9 +74,12 @@ def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
             first, second = true_values(one), true_values(two)
             if not first or not second or any(map(_differs, first, _unshuffled(second, length, order))):
                 return  # the order is part of the operator
-            yield from [
-                each for each in (one, two) if not each.answer.fit.passed and not grader.wide_excuse(each)
-            ][:1]
+            yield from [each for each in (one, two) if _needs_more_than_order(each)][:1]
+
+
+def _needs_more_than_order(trial: Trial) -> bool:
+    """A customary formula's budget may hold the error, but no such formula depends on the order."""
+    return not trial.answer.fit.passed and not trial.answer.fits((), loosest(trial.answer.tight)).passed
 
 
 def narrow_accumulator(grader: Grader) -> Found | None:
@@ -148,7 +152,8 @@ def truncation(grader: Grader) -> Found | None:
             if got is not None:
                 digits, exponents = np.frexp(np.abs(true))
                 errors = np.ldexp(np.abs(got) - np.abs(true), precision - exponents)
-                is_clear = (np.abs(errors + 0.5) < 4) & (digits >= 0.5)
+                # The window is even about zero, so wide noise that it cuts off leaves no bias.
+                is_clear = (np.abs(errors) <= 4) & (digits >= 0.5)
                 quarters = (digits[is_clear] * 8 - 4).astype(int)
                 sums[output] += np.bincount(quarters, errors[is_clear], 4), np.bincount(quarters, minlength=4)
         counts, biases = sums[:, 1].min(1), sums[:, 0] / np.maximum(sums[:, 1], 1)
