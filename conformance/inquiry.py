@@ -35,8 +35,8 @@ from conformance.trials import Subject, Trial, first_difference, is_same
 from conformance.workers import Outcome
 
 _SINGULAR = "No budget holds where the definition divides by zero, and this convention gives these values."
-_BLEMISH = "Every element is within its budget otherwise."
-_EXCUSED = "The result is within the budget that allows for this, and outside the one that does not."
+BLEMISH = "Every element is within its budget otherwise."
+EXCUSED = "The result is within the budget that allows for this, and outside the one that does not."
 _ORDER_PROOF = " Input whose partial sums are all exact passes the tight budget."
 _STRIDED = "The same values pass the tight budget when the long axis is contiguous in memory."
 _UNMASKED = "The same values pass the tight budget when the mask keeps them all."
@@ -198,7 +198,7 @@ class Inquiry:
                 self.subject, trial, found.place, ZERO_SIGN
             ):
                 return _graded(trial, causes.ZERO_SIGN_POSITION, reruns.EVERYWHERE)._replace(blemish=found)
-            return _graded(trial, found.cause, _BLEMISH, fit.conclusive)._replace(blemish=found)
+            return _graded(trial, found.cause, BLEMISH, fit.conclusive)._replace(blemish=found)
         if mirror := reruns.mirror_asymmetry(self.subject, trial):
             return _graded(trial, *mirror)
         return Assessment("exact" if fit.exact else "accurate", trial, fit.conclusive)
@@ -253,12 +253,12 @@ class Inquiry:
         ):
             excuse, contestable = bare, is_contestable(bare, trial.answer)
         if excuse.cause is causes.FLUSH and self.subject.keeps_subnormals():
-            return _graded(trial, causes.TINY_LOST, _EXCUSED + _KEPT, excuse.fit.conclusive)
+            return _graded(trial, causes.TINY_LOST, EXCUSED + _KEPT, excuse.fit.conclusive)
         if not contestable:
-            return _graded(trial, excuse.cause, _EXCUSED, excuse.fit.conclusive)
+            return _graded(trial, excuse.cause, EXCUSED, excuse.fit.conclusive)
         if not trial.order_proof and (hidden := self._order_check(trial)):
             return hidden
-        cause, evidence = excuse.cause, _EXCUSED + _ORDER_PROOF * self._is_probed(trial)
+        cause, evidence = excuse.cause, EXCUSED + _ORDER_PROOF * self._is_probed(trial)
         is_reading = any(each.combines for each in excuse.variants)  # which says more than narrow steps do
         narrow = None if is_reading else diagnosis.narrow_intermediates()
         if narrow and reruns.is_tight_in_float32(self.subject, trial):

@@ -14,13 +14,11 @@ from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient
 from conformance.evidence import SMALL
 from conformance.fits import Answer
 from conformance.graphs import Variants
-from conformance.inquiry import Assessment
+from conformance.inquiry import BLEMISH, EXCUSED, Assessment
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.rounding import OUTSIDE
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
-
-_EXCUSED = "The result is within the budget that allows for this, and outside the one that does not."
 
 
 def is_failure(assessment: Assessment) -> bool:
@@ -74,23 +72,19 @@ class Grader:
         fit = answer.fit
         if fit.passed:
             if found := blemish(answer):
-                evidence = "Every element is within its budget otherwise."
-                return Assessment(found.cause.grade, trial, fit.conclusive, found.cause, evidence, found)
+                return Assessment(found.cause.grade, trial, fit.conclusive, found.cause, BLEMISH, found)
             return Assessment("exact" if fit.exact else "accurate", trial, fit.conclusive)
         diagnosis = Diagnosis(answer, order_proof=trial.order_proof)
-        excuse, hopeless = (
-            None,
-            bool(fit.mismatch) or (self._has_failed and self._is_hopeless(trial, diagnosis)),
-        )
-        if not hopeless:
-            excuse = self.wide_excuse(trial) or (
-                diagnosis.narrow_intermediates() if self.rounds_steps else None
-            )
-        if excuse:
-            return Assessment("lossy", trial, excuse.fit.conclusive, excuse.cause, _EXCUSED)
+        cause = default_cause(fit)
+        if not fit.mismatch and not (self._has_failed and self._is_hopeless(trial, diagnosis)):
+            excuse = self.wide_excuse(trial)
+            if not excuse and self.rounds_steps:
+                excuse = diagnosis.narrow_intermediates()
+            if excuse:
+                return Assessment("lossy", trial, excuse.fit.conclusive, excuse.cause, EXCUSED)
+            if diagnosis.is_undecided:
+                cause = causes.UNDECIDED
         self._has_failed = True
-        is_undecided = not hopeless and diagnosis.is_undecided
-        cause = causes.UNDECIDED if is_undecided else default_cause(fit)
         return Assessment(cause.grade, trial, cause is not causes.UNDECIDED, cause)
 
     def _is_hopeless(self, trial: Trial, diagnosis: Diagnosis) -> bool:
