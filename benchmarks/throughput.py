@@ -21,10 +21,10 @@ from timing import table
 from conformance.cases import Case
 from conformance.catalogue import operator_named
 from conformance.drawing import draw_cases
-from conformance.examination import prepared
 from conformance.inquiry import Inquiry
-from conformance.lanes import collect_rarely
 from conformance.profiles import Profile
+from conformance.running.examination import prepared
+from conformance.running.lanes import collect_rarely
 from conformance.trials import Subject, subject_for
 from conformance.workers import Worker, parse_targets
 

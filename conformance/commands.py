@@ -14,20 +14,21 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from conformance import lanes, listing, runs, shards, witnesses
+from conformance import listing, witnesses
 from conformance.arguments.surveys import REPORT
 from conformance.catalogue import OPERATORS
 from conformance.errors import UsageError, unknown_name
 from conformance.findings import finding, harm
-from conformance.gathering import NothingRan
 from conformance.inquiry import Inquiry
-from conformance.journal import Journal
 from conformance.lineup import our_gpu, require_card, why_no_card
 from conformance.profiles import PROFILES
 from conformance.reports import wording
 from conformance.reports.folder import check_writable, write_report
 from conformance.reports.model import PASSING, Coverage, Results
 from conformance.reports.terminal import describe_finding, summary
+from conformance.running import lanes, runs, shards
+from conformance.running.gathering import NothingRan
+from conformance.running.journal import Journal
 from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
 from conformance.workers import ADAPTERS, Target, installed, known_targets, named_targets, parse_targets
 

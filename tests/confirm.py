@@ -25,10 +25,11 @@ from forking import PATIENCE
 from second_opinion import why_wrong
 from subjects import call_on
 
-from conformance import lanes, witnesses
+from conformance import witnesses
 from conformance.calls import leaves
 from conformance.interpreters import located
 from conformance.reports.model import PASSING, Results
+from conformance.running import lanes
 from conformance.workers import parse_targets
 
 FORKING = Path(__file__).with_name("forking.py")

@@ -14,10 +14,10 @@ from subjects import call_on
 
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
-from conformance.examination import prepared
 from conformance.fits import Answer
 from conformance.references import rounding
 from conformance.references.ball import Refused
+from conformance.running.examination import prepared
 from conformance.truths import Reference
 
 

@@ -10,9 +10,9 @@ from sound import SOUND
 from subjects import subject_of, units
 
 from conformance.catalogue import OPERATORS
-from conformance.examination import examine, prepared
 from conformance.profiles import PROFILES
 from conformance.reports.model import PASSING
+from conformance.running.examination import examine, prepared
 from conformance.verdicts import verdict_on
 
 SUBJECTS = [subject_of(name, implementation) for name, implementation in SOUND.items()]

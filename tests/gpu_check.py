@@ -21,7 +21,6 @@ from conformance.adapters.serve import one_line
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
 from conformance.diagnosis import loosest
-from conformance.examination import prepared
 from conformance.fits import Answer
 from conformance.profiles import Profile
 from conformance.references import ladder
@@ -30,7 +29,8 @@ from conformance.references.cpu.threads import thread_count
 from conformance.references.gpu.devices import NoDevice, device_named, is_emulated
 from conformance.references.truth import Effort, Undecided
 from conformance.reports.model import Results
-from conformance.runs import drawn_cases
+from conformance.running.examination import prepared
+from conformance.running.runs import drawn_cases
 from conformance.truths import Reference
 
 PROFILE = Profile(tiny=2, medium=0.5, long=0.25, huge=0)

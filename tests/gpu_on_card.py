@@ -19,9 +19,9 @@ from conformance.adapters.card import first_card
 from conformance.adapters.serve import NO_MEMORY
 from conformance.cases import Case
 from conformance.errors import UsageError
-from conformance.examination import examine
 from conformance.references.gpu.cuda import Cuda
 from conformance.reports.model import Results
+from conformance.running.examination import examine
 from conformance.signatures import Operand
 from conformance.trials import subject_for
 from conformance.workers import Worker, parse_targets

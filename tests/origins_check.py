@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from conformance import runs
 from conformance.profiles import PROFILES
+from conformance.running import runs
 
 ENVIRONMENTS = Path(__file__).parents[1] / ".environments"
 

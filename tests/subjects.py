@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from conformance.profiles import PROFILES
-from conformance.runs import drawn_cases
+from conformance.running.runs import drawn_cases
 from conformance.trials import Subject
 from conformance.workers import Outcome
 

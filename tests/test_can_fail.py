@@ -13,9 +13,9 @@ import conformance
 from conformance.calls import leaves, mapped
 from conformance.catalogue import OPERATORS
 from conformance.declarations import FLOATS
-from conformance.examination import prepared
 from conformance.fits import Answer
 from conformance.references.ball import Refused
+from conformance.running.examination import prepared
 from conformance.truths import Place
 
 BUDGETS = 10

@@ -9,10 +9,10 @@ from subjects import units
 
 from conformance import UsageError, witnesses
 from conformance.cases import Case
-from conformance.examination import prepared
 from conformance.profiles import Profile
 from conformance.recipes import RECIPES, VERSION
-from conformance.runs import drawn_cases
+from conformance.running.examination import prepared
+from conformance.running.runs import drawn_cases
 from conformance.signatures import Layout, Operand
 
 SMALL = Profile(tiny=6, medium=1, long=1, huge=0)

@@ -10,9 +10,9 @@ from conformance import listing
 from conformance.adapters import binding
 from conformance.catalogue import OPERATORS
 from conformance.drawing import draw_cases
-from conformance.examination import examine
 from conformance.profiles import PROFILES
 from conformance.recipes import RECIPES
+from conformance.running.examination import examine
 
 DOCS = Path(__file__).parents[1] / "docs"
 

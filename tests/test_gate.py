@@ -11,7 +11,6 @@ from subjects import subject_of
 from conformance.adapters.serve import NO_MEMORY
 from conformance.cases import Case
 from conformance.catalogue import operator_named
-from conformance.examination import conventions, examine
 from conformance.gating import ledger, rerunning
 from conformance.gating.baselines import Baseline, from_text
 from conformance.gating.comparing import compared
@@ -21,6 +20,7 @@ from conformance.gating.rules import shifts_in
 from conformance.gating.spelling import case_of, spelled
 from conformance.recipes import RECIPES
 from conformance.reports.changes import BLOCKING_IF_STRICT
+from conformance.running.examination import conventions, examine
 from conformance.signatures import Layout, Operand
 from conformance.trials import Subject
 from conformance.workers import Outcome

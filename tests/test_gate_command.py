@@ -82,7 +82,7 @@ def test_an_interrupted_gate_does_not_pass(tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("conformance.crews.Crew.map", interrupted)
+    monkeypatch.setattr("conformance.running.crews.Crew.map", interrupted)
     assert main(["gate", "--out", str(tmp_path)]) == 130
     assert "Incomplete" in (tmp_path / "index.html").read_text()
 

@@ -17,7 +17,7 @@ from conformance.references.formats import DTYPES
 from conformance.references.gpu import devices
 from conformance.references.gpu.arrays import DeviceArray
 from conformance.references.gpu.emulation import Emulator
-from conformance.runs import drawn_cases
+from conformance.running.runs import drawn_cases
 
 
 @pytest.fixture

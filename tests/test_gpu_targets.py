@@ -20,10 +20,10 @@ from conformance.adapters.switches import flipped
 from conformance.cases import Case
 from conformance.cli import main
 from conformance.errors import UsageError
-from conformance.examination import examine
 from conformance.fits import Answer
 from conformance.lineup import why_no_card
 from conformance.reports.model import Results
+from conformance.running.examination import examine
 from conformance.signatures import Operand as Drawn
 from conformance.trials import NO_REFERENCE_MEMORY, OUR_CPU, OUR_CUDA, subject_for
 from conformance.truths import Reference

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from conformance.errors import UsageError
-from conformance.examination import Harvest
-from conformance.journal import NAME, Journal
 from conformance.reports.model import Coverage
+from conformance.running.examination import Harvest
+from conformance.running.journal import NAME, Journal
 
 FACTS = {"seed": "0", "numpy": "2.4.6"}
 

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from conformance import lanes
 from conformance.errors import UsageError
+from conformance.running import lanes
 from conformance.workers import Target, Worker, known_targets, parse_targets
 
 COMPILE = Target("torch", mode="compile")

@@ -16,9 +16,9 @@ from conformance.adapters.serve import one_line
 from conformance.catalogue import OPERATORS
 from conformance.drawing import draw_cases
 from conformance.errors import UsageError
-from conformance.examination import examine
 from conformance.profiles import PROFILES, Profile
 from conformance.references.ball import Refused
+from conformance.running.examination import examine
 from conformance.workers import ADAPTERS, Worker, installed, known_targets, parse_targets
 
 LIBRARIES = ("dali", "paddle", "mxnet")

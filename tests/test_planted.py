@@ -5,9 +5,9 @@ from planted import PLANTED
 from sound import SOUND
 from subjects import subject_of, units
 
-from conformance.examination import examine
 from conformance.profiles import PROFILES
 from conformance.reports.model import PASSING
+from conformance.running.examination import examine
 
 CAUSES = {
     "slice-truncated-anchor": {"anchor-truncated"},

@@ -12,11 +12,11 @@ from sampling import drawn, in_rotation, kinds_of
 
 import conformance
 from conformance.catalogue import OPERATORS
-from conformance.examination import prepared
 from conformance.fits import Answer
 from conformance.references import blocks, ladder
 from conformance.references.ball import Refused
 from conformance.references.truth import Effort
+from conformance.running.examination import prepared
 from conformance.truths import Reference
 
 BFLOAT16 = np.dtype("bfloat16")

@@ -15,8 +15,8 @@ import pytest
 
 from conformance.cases import Case
 from conformance.cli import main
-from conformance.examination import examine
 from conformance.reports.model import Results
+from conformance.running.examination import examine
 from conformance.signatures import Operand
 from conformance.trials import subject_for
 from conformance.workers import Target, Worker

@@ -16,12 +16,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from conformance import cluster, commands
+from conformance import commands
 from conformance.cli import main
-from conformance.crews import Stopped, crew_for
-from conformance.journal import NAME
-from conformance.lane_processes import Fault
 from conformance.lineup import Lineup
+from conformance.running import cluster
+from conformance.running.crews import Stopped, crew_for
+from conformance.running.journal import NAME
+from conformance.running.lane_processes import Fault
 
 RUN = ["run", "--op", "mean,round", "--target", "numpy", "--dtype", "float16,float32", "--profile", "quick"]
 NO_LIBRARY = Lineup([], sys.executable)

@@ -13,7 +13,6 @@ from operator import attrgetter
 from pathlib import Path
 
 from conformance.commands import INTERRUPTED, progress_bar
-from conformance.crews import crew_for, why_stopped
 from conformance.errors import UsageError
 from conformance.gating import baselines
 from conformance.gating.baselines import Baseline
@@ -27,6 +26,7 @@ from conformance.reports import gate_folder, gate_text
 from conformance.reports.changes import Change, Checked, Comparison, Gap, ranked
 from conformance.reports.stored import write_atomically
 from conformance.reports.wording import counted
+from conformance.running.crews import crew_for, why_stopped
 from conformance.workers import parse_targets
 
 _INTERRUPTED = "the gate was interrupted"

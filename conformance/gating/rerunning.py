@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from conformance.adapters.serve import NO_MEMORY, one_line
 from conformance.cases import Sample
 from conformance.catalogue import operator_named
-from conformance.examination import question_sample
 from conformance.findings import finding, harm, shrunk
 from conformance.fits import stack_up
 from conformance.gating.ledger import Entry, Unit
@@ -19,10 +18,11 @@ from conformance.gating.panel import Batch, Graded, Panel, varies
 from conformance.gating.rules import Shift, change_of, did_vary, kind_of, shifts_in
 from conformance.gating.spelling import case_of
 from conformance.inquiry import Assessment
-from conformance.lanes import worker_for
 from conformance.lineup import Lineup
 from conformance.reports.changes import Change, Gap
 from conformance.reports.model import Coverage
+from conformance.running.examination import question_sample
+from conformance.running.lanes import worker_for
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, Trial, references_for
 from conformance.workers import Outcome, Worker
 

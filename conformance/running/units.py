@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from conformance.cases import Case
 from conformance.catalogue import operator_named
-from conformance.examination import Harvest, conventions, examine
 from conformance.provenance import digest
+from conformance.running.examination import Harvest, conventions, examine
 from conformance.trials import Subject
 
 Unit = Sequence[Case] | str  # cases that are examined together, or an operator whose questions are put

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from conformance import witnesses
 from conformance.errors import UsageError
-from conformance.gathering import gathered
 from conformance.provenance import difference, run_facts
 from conformance.reports import wording
 from conformance.reports.folder import RESULTS, WITNESS_PATH
 from conformance.reports.model import Results, Shard
 from conformance.reports.stored import Unreadable, read_text
+from conformance.running.gathering import gathered
 
 
 class _Part(NamedTuple):

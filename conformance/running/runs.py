@@ -11,19 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from conformance import draws, units
 from conformance.calls import dtype_named
 from conformance.cases import Case
 from conformance.catalogue import OPERATORS, operator_named
-from conformance.crews import crew_for, why_stopped
 from conformance.errors import UsageError
-from conformance.examination import Harvest
-from conformance.gathering import gathered
-from conformance.journal import Journal
 from conformance.lineup import Lineup, line_up
 from conformance.profiles import Profile
 from conformance.provenance import run_facts, suite_facts
 from conformance.reports.model import Results, Shard
+from conformance.running import draws, units
+from conformance.running.crews import crew_for, why_stopped
+from conformance.running.examination import Harvest
+from conformance.running.gathering import gathered
+from conformance.running.journal import Journal
 from conformance.workers import Target, known_targets, parse_targets
 
 

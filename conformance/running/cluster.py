@@ -19,14 +19,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from conformance import lanes
 from conformance.adapters.serve import one_line
-from conformance.crews import Crew, Stopped
 from conformance.errors import UsageError
-from conformance.lane_processes import LanesDied, ask_for_run, end_run, request_for
-from conformance.lanes import Result, Unit
 from conformance.lineup import Lineup, line_up
 from conformance.provenance import Facts, difference, machine_facts, suite_facts
+from conformance.running import lanes
+from conformance.running.crews import Crew, Stopped
+from conformance.running.lane_processes import LanesDied, ask_for_run, end_run, request_for
+from conformance.running.lanes import Result, Unit
 from conformance.trials import Subject
 
 ANSWER_SECONDS = 10.0

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conformance.errors import UsageError
-from conformance.examination import Harvest
 from conformance.references.formats import DTYPES
 from conformance.reports.model import Coverage, Results
+from conformance.running.examination import Harvest
 
 
 class NothingRan(UsageError):

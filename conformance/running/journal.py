@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from conformance.errors import UsageError
-from conformance.examination import Harvest
 from conformance.provenance import Facts, difference
 from conformance.reports.model import rows_in
 from conformance.reports.wording import counted
+from conformance.running.examination import Harvest
 
 NAME = "journal.txt"
 FORMAT = 1

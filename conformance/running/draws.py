@@ -12,8 +12,8 @@ from functools import partial
 from itertools import chain
 
 from conformance.cases import Case
-from conformance.crews import Crew
 from conformance.profiles import Profile
+from conformance.running.crews import Crew
 from conformance.trials import Subject
 
 DRAWN_TOGETHER = 8  # operators, which take about as long as a process does to start

@@ -12,12 +12,12 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from conformance import lanes
 from conformance.errors import UsageError
-from conformance.lane_processes import ATTEMPTS, Fault, Lanes, LanesDied, request_for, result_of
-from conformance.lanes import Result, Unit
 from conformance.lineup import Lineup
 from conformance.references.cpu.threads import thread_count
+from conformance.running import lanes
+from conformance.running.lane_processes import ATTEMPTS, Fault, Lanes, LanesDied, request_for, result_of
+from conformance.running.lanes import Result, Unit
 from conformance.trials import Subject
 
 _MOST_LOST = 3  # units, after which the fault is taken to be the machine's
@@ -119,7 +119,7 @@ def crew_for(lineup: Lineup, jobs: int | None = None, scheduler: str | None = No
     """For a `with` block. `scheduler` is the address of a Dask cluster."""
     if scheduler is None:
         return closing(_LocalCrew(lineup, jobs))
-    from conformance.cluster import ClusterCrew  # which builds on this module
+    from conformance.running.cluster import ClusterCrew  # which builds on this module
 
     return closing(ClusterCrew(lineup, jobs, scheduler))
 

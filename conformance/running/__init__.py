@@ -1,0 +1,1 @@
+"""How a run is carried out: its units, the lanes that take them, and how their results are joined."""
