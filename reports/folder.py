@@ -5,12 +5,14 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from conformance.reports.html import GATE_SIGNATURE, SIGNATURE, render_html
+from conformance.reports.html import render_html
 from conformance.reports.model import Results
+from conformance.reports.privacy import private
 from conformance.reports.stored import write_together
 
 PAGE = "index.html"
@@ -18,6 +20,11 @@ RESULTS = "results.json"
 WITNESSES = "witnesses"
 PARTIAL = "partial"
 WITNESS_PATH = re.compile(rf"{WITNESSES}/[^/\\\0]+\.npz")
+# Near the top of each file, so that a later command can tell it from a stranger's.
+_MAKERS = {
+    PAGE: re.compile(rb'<meta name="generator" content="numerical-conformance ?(\w*)">'),
+    RESULTS: re.compile(rb'\A{\s*"generator": "numerical-conformance (\w+)"'),
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,39 @@ def check_ours(path: Path, signature: bytes = b"") -> None:
         with path.open("rb") as file:
             if signature not in file.read(1024):
                 raise _not_ours(path)
+
+
+def check_folder(out: Path, command: str) -> None:
+    """Raise now, with a one-line OSError, what `write_folder` would raise after the work. Creates nothing."""
+    check_access(out)
+    for name in _MAKERS:
+        _check_maker(out / name, command)
+
+
+def _check_maker(path: Path, command: str) -> None:
+    check_ours(path)
+    if path.exists():
+        with path.open("rb") as file:
+            found = _MAKERS[path.name].search(file.read(1024))
+        if not found:
+            raise _not_ours(path)
+        if (maker := found[1].decode() or "run") != command:
+            raise FileExistsError(
+                f"{str(path.parent)!r} holds a report of 'conformance {maker}'. Choose another --out."
+            )
+
+
+def write_folder(out: Path, command: str, page: str, data: Mapping[str, Any]) -> Path:
+    """Write a command's page and results, in place of its earlier ones. Returns the page's path.
+
+    `page` is from `render_page` with the same `command`. `data` must be strict JSON: no NaN, no infinity.
+    """
+    check_folder(out, command)
+    text = json.dumps(
+        private({"generator": f"numerical-conformance {command}", **data}), indent=1, allow_nan=False
+    )
+    write_together({RESULTS: f"{text}\n".encode(), PAGE: page.encode(errors="backslashreplace")}, out)
+    return out / PAGE
 
 
 def check_writable(out: Path) -> None:
@@ -86,9 +126,7 @@ def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Pa
 def _earlier_report(folder: Path) -> _Earlier | None:
     """Raises FileExistsError if a name that a report needs is taken by something else."""
     page, results = folder / PAGE, folder / RESULTS
-    if _is_plain_file(page) and GATE_SIGNATURE.encode() in page.read_bytes()[:1024]:
-        raise FileExistsError(f"{str(folder)!r} holds a gate's report. Choose another --out.")
-    check_ours(page, SIGNATURE.encode())
+    _check_maker(page, "run")
     check_ours(results)
     if not results.exists():
         return _Earlier(finished=True, witnesses=frozenset()) if page.exists() else None

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from conformance.reports import folder, gate_text
 from conformance.reports.changes import Comparison
-from conformance.reports.html import GATE_SIGNATURE, render_comparison
+from conformance.reports.html import render_comparison
 from conformance.reports.stored import write_together
 
 DATA, JUNIT, SUMMARY = "gate.json", "junit.xml", "summary.md"
 # Each is near the top of its file.
 _SIGNATURES = {
-    folder.PAGE: GATE_SIGNATURE.encode(),
+    folder.PAGE: b'content="numerical-conformance gate"',
     DATA: b'"verdict": ',
     JUNIT: b'name="conformance gate"',
     SUMMARY: b"## Numerical gate",

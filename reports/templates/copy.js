@@ -15,6 +15,7 @@ function factLines(scope) {
 }
 
 const copyable = {
+  next: (_, button) => button.parentElement.nextElementSibling.textContent,
   reproducer: (finding) => finding.querySelector(".reproducer").textContent,
   replay: (finding) => finding.querySelector(".replay").textContent,
   bug(finding) {
@@ -51,7 +52,7 @@ document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (!button) return;
   const label = (button.dataset.label ??= button.textContent);
-  const copied = await copy(copyable[button.dataset.copy](button.closest(".finding")));
+  const copied = await copy(copyable[button.dataset.copy](button.closest(".finding"), button));
   button.textContent = copied ? "Copied" : "Could not copy";
   setTimeout(() => (button.textContent = label), 1500);
 });
