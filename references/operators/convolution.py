@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from conformance.references.ball import Ball, constant, doubt, where, with_gradient
+from conformance.references.ball import Ball, Operand, Shape, constant, settled, where, with_gradient
 from conformance.references.formats import Array
+from conformance.references.operators.products import started_from
 
 PerAxis: TypeAlias = int | tuple[int, ...]
 
@@ -38,13 +39,13 @@ class _Geometry(NamedTuple):
     def _offsets(self) -> Array:
         return np.arange(self.kernel) * self.dilation - self.padding
 
-    def forward(self) -> _Taps:
-        places = np.arange(self.results)[:, None] * self.stride + self._offsets
+    def forward(self, results: int) -> _Taps:
+        places = np.arange(results)[:, None] * self.stride + self._offsets
         return _Taps(places.clip(0, self.extent - 1), (places >= 0) & (places < self.extent))
 
-    def backward(self) -> _Taps:
+    def backward(self, results: int) -> _Taps:
         places, rest = np.divmod(np.arange(self.extent)[:, None] - self._offsets, self.stride)
-        return _Taps(places.clip(0, self.results - 1), (rest == 0) & (places >= 0) & (places < self.results))
+        return _Taps(places.clip(0, results - 1), (rest == 0) & (places >= 0) & (places < results))
 
 
 def _pair(name: str, given: PerAxis, least: int) -> tuple[int, ...]:
@@ -80,12 +81,12 @@ def _gathered(images: Ball, members: Ball, rows: _Taps, columns: _Taps) -> Ball:
     )
 
 
-def _zero_outside(terms: Ball, rows: _Taps, columns: _Taps) -> Ball:
+def _filled_outside(terms: Ball, rows: _Taps, columns: _Taps, fill: Operand = 0) -> Ball:
     exists = rows.exists[:, None, :, None] & columns.exists[None, :, None, :]
     if exists.all():
         return terms
     inside = _laid(constant(exists.astype(np.uint8)), _ROW, _COLUMN, _KERNEL_ROW, _KERNEL_COLUMN)
-    return where(inside, terms, 0)
+    return where(inside, terms, fill)
 
 
 def _input_gradient(g: Ball, weight: Ball, groups: int, rows: _Taps, columns: _Taps) -> Ball:
@@ -95,7 +96,7 @@ def _input_gradient(g: Ball, weight: Ball, groups: int, rows: _Taps, columns: _T
     kernels = _laid(weight, _TERM, _CHANNEL, _KERNEL_ROW, _KERNEL_COLUMN).take(
         {_CHANNEL: own, _TERM: members}
     )
-    return _zero_outside(_gathered(g, members, rows, columns) * kernels, rows, columns).sum(_SUMMED)
+    return _filled_outside(_gathered(g, members, rows, columns) * kernels, rows, columns).sum(_SUMMED)
 
 
 def conv2d(
@@ -116,32 +117,84 @@ def conv2d(
         raise ValueError(f"Shapes {x.shape} and {weight.shape} do not make {groups} groups of channels.")
     if bias is not None and bias.shape != (outputs,):
         raise ValueError(f"bias must have shape {(outputs,)}, but it has {bias.shape}.")
-    steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
-    down, across = map(_Geometry, x.shape[2:], weight.shape[2:], *steps)
+    down, across = _geometries(x.shape[2:], weight.shape[2:], stride, padding, dilation)
     if min(down.results, across.results) < 1:
         raise ValueError(
             f"A kernel of shape {weight.shape[2:]} does not fit the padded input, {x.shape[2:]}."
         )
 
-    taps = down.forward(), across.forward()
+    taps = down.forward(down.results), across.forward(across.results)
     patches = _gathered(x, _members(outputs, per_group, groups), *taps)
 
     def times_patches(other: Ball) -> Ball:
         if _pads_with_zeros:
-            return _zero_outside(patches, *taps) * other
-        return _zero_outside(patches * other, *taps)
+            return _filled_outside(patches, *taps) * other
+        return _filled_outside(patches * other, *taps)
 
     def rule(g: Ball) -> list[Ball]:
         terms = times_patches(_laid(g, _BATCH, _CHANNEL, _ROW, _COLUMN))
         return [
-            _input_gradient(g, weight, groups, down.backward(), across.backward()),
+            _input_gradient(g, weight, groups, down.backward(down.results), across.backward(across.results)),
             terms.sum((_BATCH, _ROW, _COLUMN)),
         ]
 
     y = with_gradient(times_patches(_laid(weight, _CHANNEL, *_SUMMED)).sum(_SUMMED), [x, weight], rule)
-    if bias is None:
-        return y
-    # A kernel may start its sum from the bias, which each addition then rounds again.
-    start = bias.unsqueeze([1, 2])
-    share = doubt(constant(1.0).broadcast_to((weight.size // outputs,)).sum()) / (weight.size // outputs)
-    return y + (start + doubt(start * share))
+    return _biased(y, bias, weight.size // outputs)
+
+
+def _biased(y: Ball, bias: Ball | None, terms: int) -> Ball:
+    return y if bias is None else started_from(y, bias.unsqueeze([1, 2]), terms)
+
+
+def _geometries(extents: Shape, kernel: Shape, *steps: PerAxis) -> list[_Geometry]:
+    pairs = map(_pair, ("stride", "padding", "dilation"), steps, (1, 0, 1))
+    return list(map(_Geometry, extents, kernel, *pairs))
+
+
+# The catalogue does not list the rest. An audit meets them, and tells them the size of the result.
+
+
+def conv_transpose2d(
+    x: Ball,
+    weight: Ball,
+    *,
+    size: tuple[int, ...],
+    bias: Ball | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Ball:
+    down, across = _geometries(size, weight.shape[2:], stride, padding, dilation)
+    y = _input_gradient(x, weight, groups, down.backward(x.shape[2]), across.backward(x.shape[3]))
+    return _biased(y, bias, weight.size // y.shape[1])
+
+
+def _each_channel(x: Ball, rows: _Taps, columns: _Taps) -> Ball:
+    return _gathered(x, _index(np.arange(x.shape[1]), _CHANNEL), rows, columns)
+
+
+def max_pool2d(
+    x: Ball, *, size: tuple[int, ...], kernel: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis
+) -> Ball:
+    down, across = _geometries(x.shape[2:], _pair("kernel", kernel, 1), stride, padding, dilation)
+    taps = down.forward(size[0]), across.forward(size[1])
+    return _filled_outside(_each_channel(x, *taps), *taps, constant(-np.inf)).max(_SUMMED)
+
+
+def max_pool2d_backward(
+    g: Ball,
+    indices: Ball,
+    *,
+    size: tuple[int, ...],
+    kernel: PerAxis,
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
+) -> Ball:
+    """`indices` holds the flat position of each window's largest element."""
+    down, across = _geometries(size, _pair("kernel", kernel, 1), stride, padding, dilation)
+    taps = down.backward(g.shape[2]), across.backward(g.shape[3])
+    own = _index(np.arange(size[0] * size[1]).reshape(size), _ROW, _COLUMN)
+    shares = where(settled(_each_channel(indices, *taps)).equals(own), _each_channel(g, *taps), 0)
+    return _filled_outside(shares, *taps).sum(_SUMMED)

@@ -12,6 +12,7 @@ from conformance.references.ball import (
     Ball,
     as_ball,
     constant,
+    doubt,
     held,
     loosen,
     maximum,
@@ -128,6 +129,12 @@ def matmul(x: Ball, y: Ball) -> Ball:
     if x.ndim == 1 or y.ndim == 1:
         return (x * y).sum(-1) if y.ndim == 1 else (x.unsqueeze([-1]) * y).sum(-2)
     return (x.unsqueeze([-1]) * y.unsqueeze([-3])).sum(-2)
+
+
+def started_from(total: Ball, start: Ball, terms: int) -> Ball:
+    """total + start. A kernel may begin the sum with `start`, which each addition then rounds again."""
+    share = doubt(constant(1.0).broadcast_to((terms,)).sum()) / max(terms, 1)
+    return total + (start + doubt(start * share))
 
 
 def dot(x: Ball, y: Ball) -> Ball:

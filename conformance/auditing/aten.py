@@ -1,0 +1,93 @@
+"""One call of an ATen operator, as PyTorch's dispatcher sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, TypeAlias
+
+import torch
+
+from conformance.calls import leaves, mapped
+
+Tensor: TypeAlias = Any
+
+
+def tensors_in(nested: Any) -> Iterator[Tensor]:
+    return (each for each in leaves(nested) if isinstance(each, torch.Tensor))
+
+
+def floats_in(nested: Any) -> Iterator[Tensor]:
+    return (each for each in tensors_in(nested) if each.is_floating_point())
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its values lie in a storage, at its strides."""
+    return tensor.layout is torch.strided and not (
+        tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_neg()
+    )
+
+
+@cache
+def _defaults(operator: Any) -> dict[str, Any]:
+    return {each.name: each.default_value for each in operator._schema.arguments}
+
+
+@cache
+def _declared_writes(operator: Any) -> tuple[str, ...]:
+    arguments = operator._schema.arguments
+    return tuple(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
+
+
+@dataclass(eq=False)
+class AtenCall:
+    operator: Any  # an overload, such as torch.ops.aten.add_.Tensor
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """Such as "add", in place or not. An operator from outside ATen keeps its namespace."""
+        return str(self.operator._schema.name).removeprefix("aten::").removesuffix("_")
+
+    @cached_property
+    def named(self) -> dict[str, Any]:
+        """Every argument, by its name in the schema."""
+        defaults = _defaults(self.operator)
+        return defaults | dict(zip(defaults, self.args, strict=False)) | self.kwargs
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        return list(tensors_in([self.args, list(self.kwargs.values())]))
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it only describes the same memory in another way."""
+        return bool(self.operator.is_view or torch.Tag.inplace_view in self.operator.tags)
+
+    @property
+    def is_random(self) -> bool:
+        may_draw = torch.Tag.nondeterministic_seeded in self.operator.tags
+        return may_draw and self.named.get("dropout_p") != 0
+
+    @cached_property
+    def written(self) -> list[Tensor]:
+        """Batch norm updates its running statistics, though its schema does not say so."""
+        names = _declared_writes(self.operator)
+        if self.named.get("training"):
+            names = tuple({*names, "running_mean", "running_var"})
+        return [] if self.is_view else list(tensors_in([self.named.get(name) for name in names]))
+
+    def run(self) -> Any:
+        return self.operator(*self.args, **self.kwargs)
+
+    def with_arguments(self, change: Callable[[Any], Any]) -> AtenCall:
+        """`change` gets each argument, and each element of a list."""
+        kwargs = {name: mapped(change, value) for name, value in self.kwargs.items()}
+        return replace(self, args=mapped(change, self.args), kwargs=kwargs)
+
+    def preserved(self) -> AtenCall:
+        """With copies of what it is about to overwrite."""
+        copies = {id(each): each.clone() for each in self.written}
+        return self.with_arguments(lambda each: copies.get(id(each), each)) if copies else self
