@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: report test lint bench confirm gpu-check browser environments origins-check dali paddle mxnet
+.PHONY: report test docs-check install-check lint bench confirm gpu-check browser environments origins-check dali paddle mxnet
 
 report: $(READY)
 	$(BIN)/conformance run $(ARGS)
 
 test: $(READY) browser
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Run every command and snippet in the README and the docs. For one page: make docs-check ARGS='-k gate'
+docs-check: $(READY)
+	$(BIN)/pytest -n 2 tests/docs_check.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

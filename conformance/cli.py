@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+from conformance import __version__
 from conformance.arguments import gates, kernels, surveys
 from conformance.errors import UsageError, unknown_name
 
@@ -18,10 +19,11 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[0].upper()}{message[1:]}. See '{self.prog} --help'.")
 
 
-def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+def parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
         prog="conformance", description="Whether an array operator is numerically right, and if not, why."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
@@ -34,8 +36,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     return parser, commands.choices
 
 
-def _parse(words: Sequence[str]) -> argparse.Namespace:
-    parser, commands = _parsers()
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser, commands = parsers()
     if words and not words[0].startswith("-") and words[0] not in commands:
         raise unknown_name("command", words[0], commands)
     arguments, rest = parser.parse_known_args(words or ["--help"])
@@ -50,7 +52,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 def main(words: Sequence[str] | None = None) -> int:
     try:
-        arguments = _parse(sys.argv[1:] if words is None else words)
+        arguments = parse(sys.argv[1:] if words is None else words)
         return pkgutil.resolve_name(arguments.handler)(arguments)
     except (UsageError, OSError) as error:
         print(error, file=sys.stderr)
