@@ -33,11 +33,18 @@ _RECIPES_PER_CASE = {"long": 8, "strided": 8, "huge": 3}
 _ARB_ELEMENTS = 200  # float64 cases beyond this size leave out extreme values, for the sake of time
 _OVERSAMPLING = 2
 _LEAST_POOL = 12
+_LEAST_LITERAL, _FAR = 100, 3**50
 
 
 @cache
 def _indices(count: int) -> st.SearchStrategy[int]:
-    return st.sampled_from(range(count))
+    """Hypothesis now and then draws a literal from the source of a checkout, but not of an installed wheel.
+
+    It passes over the small ones, and no literal is as large as `_FAR`.
+    """
+    if count <= _LEAST_LITERAL:
+        return st.sampled_from(range(count))
+    return st.integers(_FAR, _FAR + count - 1).map(lambda far: far - _FAR)
 
 
 def signatures(

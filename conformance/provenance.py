@@ -27,8 +27,6 @@ def suite_facts() -> Facts:
     return {
         "suite": f"{conformance.__version__}+{digest(path.read_bytes() for path in paths)}",
         "hypothesis": metadata.version("hypothesis"),
-        # Hypothesis mixes constants from the source of a checkout into its draws.
-        "the suite": "installed" if package.parent.name.endswith("-packages") else "as a checkout",
     }
 
 
