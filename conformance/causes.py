@@ -57,7 +57,12 @@ TINY_LOST = FLUSH._replace(
     name="tiny-values-lost",
     explanation="Some values below the smallest normal number are lost, although others are kept.",
 )
-ZERO_SIGN = Cause("sign-of-zero", "lossy", "A zero has the wrong sign.")
+ZERO_SIGN = Cause(
+    "sign-of-zero",
+    "lossy",
+    "A zero has the wrong sign.",
+    "Where the sign matters, as before a division or arctan2, restore it with copysign.",
+)
 NARROW_INTERMEDIATES = Cause(
     "16-bit-intermediates",
     "lossy",
@@ -88,8 +93,18 @@ TRUNCATING_STORE = Cause(
     "The result is truncated toward zero when it is stored, instead of being rounded to nearest.",
     "Round to nearest, ties to even, in the final conversion.",
 )
-WRONG_SHAPE = Cause("wrong-shape", "wrong", "The result has the wrong shape.")
-WRONG_DTYPE = Cause("wrong-dtype", "wrong", "The result has the wrong dtype.")
+WRONG_SHAPE = Cause(
+    "wrong-shape",
+    "wrong",
+    "The result has the wrong shape.",
+    "Compare the two shapes in the witness: pass axis and keepdims explicitly, or reshape the result.",
+)
+WRONG_DTYPE = Cause(
+    "wrong-dtype",
+    "wrong",
+    "The result has the wrong dtype.",
+    "Convert the inputs to the dtype that you want before the call, or the result after it.",
+)
 ACCEPTS_REFUSED = Cause(
     "accepts-refused-input",
     "convention",
@@ -97,7 +112,10 @@ ACCEPTS_REFUSED = Cause(
     "Check for such input before the call.",
 )
 UNEXPLAINED = Cause(
-    "unexplained", "wrong", "The result is outside the budget, and no variant or rerun explains it."
+    "unexplained",
+    "wrong",
+    "The result is outside the budget, and no variant or rerun explains it.",
+    "Check the call against a float64 one on your own data, and report it with the reproducer.",
 )
 UNDECIDED = Cause(
     "beyond-limits",
@@ -187,7 +205,17 @@ def switched(switch: Switch, value: Value, grade: str) -> Cause:
 def failure(status: str, message: str, *, refused: bool = False) -> Cause:
     """A call that raised, crashed or hung."""
     if status == "raised":
-        return Cause(f"raises-{message.partition(':')[0]}", "error", f"Valid input raises {message}")
+        return Cause(
+            f"raises-{message.partition(':')[0]}",
+            "error",
+            f"Valid input raises {message}",
+            "Avoid the witness's dtype, shape or argument, as the message suggests, and report it.",
+        )
     what = "crashes the process" if status == "crashed" else "hangs"
     which = "Input that should raise an error" if refused else "Valid input"
-    return Cause(status, "error", f"{which} {what}: {message}.")
+    return Cause(
+        status,
+        "error",
+        f"{which} {what}: {message}.",
+        "Refuse such input before the call, and report it with the reproducer.",
+    )

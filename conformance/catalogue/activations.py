@@ -47,6 +47,7 @@ OTHER_SIDE = Cause(
     "other-slope-at-kink",
     "lossy",  # any subgradient is right, so it is reported and passes
     "At a kink, where there is no derivative, the gradient is another subgradient than PyTorch's.",
+    "Where it must match, select the branch with where(), so that the kink has the slope that you want.",
 )
 
 
@@ -64,7 +65,12 @@ def _closed_interval(result: Ball, x: Ball, min_val: float = -1.0, max_val: floa
 
 
 _DROPS_NAN = shortcuts.value_variant(
-    Cause("nan-becomes-zero", "wrong", "A NaN comes out as 0, because it fails the test x > 0."),
+    Cause(
+        "nan-becomes-zero",
+        "wrong",
+        "A NaN comes out as 0, because it fails the test x > 0.",
+        "Use where(x <= 0, 0, x), or a maximum that propagates NaN.",
+    ),
     lambda result, x: where(x > 0, x, 0),
 )
 
@@ -153,6 +159,7 @@ GELU = _activation(
                 "tanh-approximation",
                 "convention",
                 "The tanh form is used although the exact one is asked for.",
+                "Use x * erfc(-x / sqrt(2)) / 2, or ask for the tanh form on both sides.",
             ),
             {"approximate": "tanh"},
             when=lambda arguments: arguments.get("approximate") == "none",
@@ -251,7 +258,12 @@ SIGMOID = _activation(
     (
         from_output(_logistic_slope_from),
         shortcuts.cancels_far_out(
-            Cause("sigmoid-through-tanh", "wrong", "(1 + tanh(x / 2)) / 2 cancels in the negative tail."),
+            Cause(
+                "sigmoid-through-tanh",
+                "wrong",
+                "(1 + tanh(x / 2)) / 2 cancels in the negative tail.",
+                "Use 1 / (1 + exp(-x)), or exp(x) / (1 + exp(x)) for negative x.",
+            ),
             lambda y, x: shortcuts.logistic_through_tanh(x),
         ),
         unguarded(lambda x: x, lambda y: y * math.nan),

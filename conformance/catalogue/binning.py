@@ -36,7 +36,12 @@ DEFAULT_BINS = Variant(
     combines=True,
 )
 CLOSED_RIGHT = Variant(
-    Cause("bins-closed-right", "convention", "A value on an edge counts in the bin below instead of above."),
+    Cause(
+        "bins-closed-right",
+        "convention",
+        "A value on an edge counts in the bin below instead of above.",
+        "Find the bin with searchsorted(edges, x, side='right') - 1, and close only the last bin.",
+    ),
     {"_closed_right": True},
 )
 HISTOGRAM = Operator(

@@ -109,7 +109,10 @@ def default_axis(axis: int) -> Variant:
 
 def in_float32(name: str) -> Variant:
     cause = Cause(
-        "parameter-in-float32", "convention", f"{name} is rounded to float32, although the array is float64."
+        "parameter-in-float32",
+        "convention",
+        f"{name} is rounded to float32, although the array is float64.",
+        "Keep the parameter in float64, or pass a value that float32 holds exactly.",
     )
 
     def rounded(arguments: Arguments) -> Arguments:

@@ -71,6 +71,7 @@ PADDING_SKIPPED = Variant(
         "padding-skipped",
         "lossy",
         "Padding is skipped instead of multiplied, so a NaN or infinite weight does not spoil the border.",
+        "Pad the input with zeros first, and convolve without padding.",
     ),
     {"_pads_with_zeros": False},
     when=lambda arguments: arguments.get("padding", 0) not in (0, (0, 0)),

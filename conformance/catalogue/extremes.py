@@ -22,7 +22,12 @@ NAN_SKIPPED = Cause(
     "Check for NaN first.",
 )
 LAST_OF_TIES = Variant(
-    Cause("last-of-ties", "convention", "Among equal elements the last is chosen, instead of the first."),
+    Cause(
+        "last-of-ties",
+        "convention",
+        "Among equal elements the last is chosen, instead of the first.",
+        "Replace the best so far only by a strictly better element, or break ties by the lower index.",
+    ),
     {"_last": True},
 )
 

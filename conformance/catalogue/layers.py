@@ -283,7 +283,12 @@ L2_NORMALIZE = Operator(
     ),
     invariants=(
         Invariant(
-            Cause("unit-vector-beyond-one", "lossy", "An element of a unit vector lies outside [-1, 1]."),
+            Cause(
+                "unit-vector-beyond-one",
+                "lossy",
+                "An element of a unit vector lies outside [-1, 1].",
+                "Clip the result to [-1, 1].",
+            ),
             lambda arguments, got: Bounds(-1, 1),
         ),
     ),

@@ -193,7 +193,10 @@ VARIANTS = (
     ),
     Variant(
         Cause(
-            "batch-ignored", "wrong", "Each sample gets its own statistics, although they should be pooled."
+            "batch-ignored",
+            "wrong",
+            "Each sample gets its own statistics, although they should be pooled.",
+            "Take the statistics over all samples together.",
         ),
         {"batch": False},
         when=lambda arguments: arguments.get("batch"),

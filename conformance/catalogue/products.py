@@ -185,6 +185,7 @@ COSINE_SIMILARITY = Operator(
                 "normalised-first",
                 "lossy",
                 "Each operand is divided by its norm first, which rounds every term of the sum.",
+                "Take the dot product first, and divide it by the norms.",
             ),
             {"_cosine": products.normalised_first},
         ),

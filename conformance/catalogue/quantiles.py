@@ -91,7 +91,12 @@ _SHARED = (
     EMPTY_AXIS,
     INTEGERS_GIVE_FLOAT32,
     Variant(
-        Cause("empty-is-refused", "convention", "An empty array raises an error instead of giving NaN."),
+        Cause(
+            "empty-is-refused",
+            "convention",
+            "An empty array raises an error instead of giving NaN.",
+            "Test for an empty array before the call, and use NaN.",
+        ),
         when=lambda arguments: not arguments["x"].size,
         rewrite=_refusing,
     ),
@@ -100,7 +105,10 @@ _QUANTILE_VARIANTS = (
     *_SHARED,
     Variant(
         Cause(
-            "picked-integer-becomes-float", "convention", "An integer that is only picked comes as float64."
+            "picked-integer-becomes-float",
+            "convention",
+            "An integer that is only picked comes as float64.",
+            "Convert the result back. Beyond 2 ** 53, sort and index instead.",
         ),
         when=lambda arguments: common.is_integer(arguments) and _picks(arguments),
         dtype=lambda dtype: np.dtype(np.float64),

@@ -177,7 +177,12 @@ RESIZE_LINEAR = Operator(
             NOT_FINITE_NEIGHBOUR, {"_weightless": resampling.neighbours_count}, _has_floats, shows_as_nan=True
         ),
         Variant(
-            Cause("complementary-weight", "lossy", "One weight is 1 minus the other, and so has its error."),
+            Cause(
+                "complementary-weight",
+                "lossy",
+                "One weight is 1 minus the other, and so has its error.",
+                "Compute each weight from the distance to its own neighbour, or in a wider dtype.",
+            ),
             {"_complements": True},
             lambda arguments: arguments["x"].dtype.itemsize == 2,  # wider ones have the position's slack
         ),

@@ -79,7 +79,12 @@ ERFC = function(
     (
         rounded_exponent(lambda x: square(maximum(x, 0)), 1),
         shortcuts.cancels_far_out(
-            Cause("one-minus-erf", "wrong", "erfc is computed as 1 - erf, which cancels in the tail."),
+            Cause(
+                "one-minus-erf",
+                "wrong",
+                "erfc is computed as 1 - erf, which cancels in the tail.",
+                "Call erfc itself.",
+            ),
             lambda y, x: 1 - elementary.erf(x),
         ),
     ),
@@ -228,6 +233,7 @@ GAMMALN = function(
                 "gammaln-of-minus-infinity",
                 "convention",
                 "At -inf, where there is no limit, the result is -inf; C's is +inf.",
+                "Use where(isinf(x), inf, gammaln(x)).",
             ),
             lambda y, x: where(x.equals(-INF), x, y),
             shows_as_nan=True,
@@ -248,7 +254,10 @@ DIGAMMA = function(
         nan_at(
             lambda x: x.equals(0),
             Cause(
-                "pole-gives-nan", "convention", "At ±0 the result is NaN, where the one-sided limit is ∓inf."
+                "pole-gives-nan",
+                "convention",
+                "At ±0 the result is NaN, where the one-sided limit is ∓inf.",
+                "Use where(x == 0, -1 / x, digamma(x)).",
             ),
         ),
     ),

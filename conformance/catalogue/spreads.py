@@ -66,6 +66,7 @@ SPREAD_VARIANTS = (
             "empty-gives-nan",
             "convention",
             "With no elements and a negative ddof the result is NaN, where NumPy's is 0.",
+            "Test for an empty array before the call, or keep ddof at 0 or above.",
         ),
         {"ddof": 0},
         when=lambda arguments: arguments.get("ddof", 0) < 0,

@@ -100,6 +100,7 @@ INTEGER_TOTALS = (
             "unsigned-total-is-signed",
             "convention",
             "Unsigned integers are totalled in int64, where NumPy uses uint64.",
+            "Convert the result to uint64 where the type matters; totals below 2 ** 63 are equal.",
         ),
         when=lambda arguments: common.first_dtype(arguments).kind == "u",
         dtype=lambda dtype: np.dtype(np.int64),
