@@ -205,17 +205,9 @@ def switched(switch: Switch, value: Value, grade: str) -> Cause:
 def failure(status: str, message: str, *, refused: bool = False) -> Cause:
     """A call that raised, crashed or hung."""
     if status == "raised":
-        return Cause(
-            f"raises-{message.partition(':')[0]}",
-            "error",
-            f"Valid input raises {message}",
-            "Avoid the witness's dtype, shape or argument, as the message suggests, and report it.",
-        )
+        remedy = "Avoid the dtype, shape or argument that the message names, and report it."
+        return Cause(f"raises-{message.partition(':')[0]}", "error", f"Valid input raises {message}", remedy)
     what = "crashes the process" if status == "crashed" else "hangs"
     which = "Input that should raise an error" if refused else "Valid input"
-    return Cause(
-        status,
-        "error",
-        f"{which} {what}: {message}.",
-        "Refuse such input before the call, and report it with the reproducer.",
-    )
+    remedy = "Refuse such input before the call, and report it with the reproducer."
+    return Cause(status, "error", f"{which} {what}: {message}.", remedy)

@@ -18,10 +18,11 @@ from conformance import listing, witnesses
 from conformance.arguments.surveys import REPORT
 from conformance.catalogue import OPERATORS
 from conformance.errors import UsageError, unknown_name
-from conformance.findings import finding, harm
+from conformance.findings import finding
 from conformance.inquiry import Inquiry
 from conformance.lineup import our_gpu, require_card, why_no_card
 from conformance.profiles import PROFILES
+from conformance.ranking import harm
 from conformance.reports import wording
 from conformance.reports.folder import check_writable, write_report
 from conformance.reports.model import PASSING, Coverage, Results

@@ -1,77 +1,30 @@
-"""From the assessments that share a cause to one finding: its harm, witness and reproducer."""
+"""From the assessments that share a cause to one finding: its witness and reproducer."""
 
 from __future__ import annotations
 
-import math
 import re
 import zlib
 from collections.abc import Sequence
 
-import numpy as np
-
 from conformance import witnesses
 from conformance.calls import leaves
 from conformance.cases import Sample
-from conformance.causes import ZERO_SIGN
 from conformance.descriptions import Difference, array_text, difference, kinds_text, number
 from conformance.diagnosis import lenient
 from conformance.fits import Answer
 from conformance.inquiry import Assessment, Inquiry
+from conformance.ranking import harm, reach
 from conformance.references.ball import Refused
 from conformance.references.rounding import OUTSIDE
 from conformance.references.truth import Undecided
-from conformance.reports.model import PASSING, Coverage, Finding, Witness
+from conformance.reports.model import PASSING, Coverage, Finding, Trend, Witness
 from conformance.reproducers import reproducer
 from conformance.shrinking import shrink
 from conformance.trials import Subject, Trial
 from conformance.truths import Place
 
-_GRADE_WEIGHTS = {"wrong": 1.0, "error": 0.7, "convention": 0.85, "lossy": 0.5, "undecided": 0.1}
-_DTYPE_WEIGHTS = {
-    "float32": 1.0,
-    "float64": 0.95,
-    "bfloat16": 0.9,
-    "float16": 0.8,
-}  # by how much each is used
-_INTEGER_WEIGHT = 0.7
-_COMPOSED_WEIGHT = 0.3
-_INCONCLUSIVE_WEIGHT = 0.8
 _READABLE = 256  # elements
 _ENOUGH = 12  # elements, below which a smaller witness is not worth a compilation
-_DECADES = 8  # a relative error of 1e-8 does next to no harm
-
-
-def _severity(assessment: Assessment) -> float:
-    """From 0 to 1, by the logarithm of the relative error."""
-    trial = assessment.trial
-    if trial.outcome.status != "returned":
-        return 1.0
-    if assessment.blemish and assessment.blemish.cause is ZERO_SIGN:
-        return 0.1
-    fit = trial.answer.fit
-    if fit.mismatch in ("dtype", "refused"):  # no value is known to be off
-        return 0.6
-    error = trial.answer.relative_error(fit, fit.flags & OUTSIDE)
-    return max(1 + math.log10(max(error, 1e-300)) / _DECADES, 0.05)
-
-
-def _ordinariness(sample: Sample) -> float:
-    """Whatever recipe they came from, some arrays are few people's input."""
-    call = sample.call
-    if not all(array.size for array in call.flat):
-        return min(sample.ordinariness, 0.2)
-    is_lone = not call.operator.elementwise and any(not array.ndim for array in call.inputs[:1])
-    is_special = not all(np.isfinite(array).all() for array in call.inputs)
-    return min(sample.ordinariness, 0.6) if is_lone or is_special else sample.ordinariness
-
-
-def harm(assessment: Assessment) -> float:
-    """How large the error is, times how ordinary the input that shows it."""
-    trial = assessment.trial
-    weight = _GRADE_WEIGHTS[assessment.grade] * (1 if assessment.conclusive else _INCONCLUSIVE_WEIGHT)
-    weight *= _COMPOSED_WEIGHT if trial.outcome.composed else 1
-    weight *= _DTYPE_WEIGHTS.get(trial.sample.call.dtype.name, _INTEGER_WEIGHT)
-    return round(weight * _ordinariness(trial.sample) * _severity(assessment), 3)
 
 
 def _bulk(sample: Sample) -> float:
@@ -149,7 +102,14 @@ def _as_peer(trial: Trial, place: Place | None) -> str:
 
 
 def finding(
-    subject: Subject, peers: Sequence[Subject], shown: Assessment, row: Coverage, *, count: int, worst: float
+    subject: Subject,
+    peers: Sequence[Subject],
+    shown: Assessment,
+    row: Coverage,
+    *,
+    count: int,
+    worst: float,
+    trend: Trend | None = None,
 ) -> tuple[Finding, bytes]:
     """The finding, and the file of its witness."""
     trial, cause, found = shown.trial, shown.cause, _difference(shown)
@@ -186,9 +146,10 @@ def finding(
         evidence=shown.evidence,
         count=count,
         cases=row.cases,
-        harm=worst,
+        harm=round(worst * reach(row, count), 3),
         composed=trial.outcome.composed,
         expression=trial.outcome.expression,
         witness=witness,
         reproducer=reproducer(subject, shown, found),
+        trend=trend,
     ), file

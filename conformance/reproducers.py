@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 import textwrap
 import zlib
 
@@ -19,6 +20,7 @@ from conformance.graphs import graph_of
 from conformance.inquiry import Assessment
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array, DType
+from conformance.reports.terminal import printable
 from conformance.signatures import Layout
 from conformance.trials import PATIENT_CALLS, Subject
 from conformance.workers import TIMEOUT
@@ -172,6 +174,12 @@ def _against_one_another(calls: list[str]) -> list[str]:
     ]
 
 
+def comment(text: str) -> str:
+    """Any text as comment lines. Near a script's top, Python would take "coding: x" for an encoding."""
+    plain = re.sub("coding(?=[:=])", "coding ", printable(" ".join(text.split())))
+    return textwrap.fill(plain, _WIDTH, initial_indent="# ", subsequent_indent="# ")
+
+
 def reproducer(subject: Subject, assessment: Assessment, found: Difference) -> str:
     trial, cause = assessment.trial, assessment.cause
     assert cause is not None
@@ -191,10 +199,5 @@ def reproducer(subject: Subject, assessment: Assessment, found: Difference) -> s
         if f"{name}." in text
     }
     lines = sorted(own | {"import numpy as np"} - set(imports.splitlines()))
-    title = textwrap.fill(
-        f"{subject.name}: {trial.sample.call}. {cause.explanation}",
-        _WIDTH,
-        initial_indent="# ",
-        subsequent_indent="# ",
-    )
+    title = comment(f"{subject.name}: {trial.sample.call}. {cause.explanation}")
     return "\n".join([title, *dict.fromkeys([*lines, *filter(None, imports.splitlines())]), "", text, ""])

@@ -27,6 +27,15 @@ class Witness:
 
 
 @dataclass(frozen=True)
+class Trend:
+    """The errors of a few cases, as [position, ulps], for a plot. None stands for an infinite error."""
+
+    along: str  # what the position is: "elements" or "|x|"
+    showing: list[list[float | None]]  # cases that show a finding
+    accurate: list[list[float | None]]  # cases beside them that are within the tight budget
+
+
+@dataclass(frozen=True)
 class Finding:
     """One grade and cause, for one operator, target, dtype and direction."""
 
@@ -38,7 +47,7 @@ class Finding:
     grade: str
     cause: str  # a slug, or "unexplained"
     explanation: str
-    remedy: str  # may be empty
+    remedy: str
     evidence: str  # the experiment that supports the cause; may be empty
     count: int  # cases that show it
     cases: int  # cases run for this operator, target, dtype and direction
@@ -48,6 +57,7 @@ class Finding:
     witness: Witness
     reproducer: str  # a Python script
     replay: str = ""  # for a user's own function, the command that checks it again
+    trend: Trend | None = None
 
 
 @dataclass(frozen=True)
@@ -171,4 +181,5 @@ def _convention(row: dict[str, Any]) -> Convention:
 
 def _finding(row: dict[str, Any]) -> Finding:
     row["witness"] = Witness(**row["witness"])
+    row["trend"] = row.get("trend") and Trend(**row["trend"])
     return Finding(**row)

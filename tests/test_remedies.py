@@ -4,7 +4,8 @@ import importlib
 import pkgutil
 
 import conformance.checking
-from conformance import causes
+import conformance.composing
+from conformance import causes, reruns
 from conformance.catalogue import OPERATORS
 from conformance.causes import Cause
 
@@ -13,8 +14,13 @@ def known_causes():
     for operator in OPERATORS.values():
         yield from (each.cause for each in (*operator.variants, *operator.invariants))
         yield from (cause for question in operator.questions for cause in question.answers)
-    checking = pkgutil.walk_packages(conformance.checking.__path__, "conformance.checking.")
-    for module in (causes, *(importlib.import_module(each.name) for each in checking)):
+    packages = (conformance.checking, conformance.composing)
+    found = (
+        each
+        for package in packages
+        for each in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    )
+    for module in (causes, reruns, *(importlib.import_module(each.name) for each in found)):
         yield from (each for each in vars(module).values() if isinstance(each, Cause))
     yield from (causes.failure(status, "ValueError: no") for status in ("raised", "crashed", "hung"))
 

@@ -14,8 +14,9 @@ from conformance.checking.experiments import Found
 from conformance.checking.explaining import explain, plainest_first
 from conformance.checking.sittings import Sitting
 from conformance.diagnosis import storage_format
-from conformance.findings import finding, harm, place_of
+from conformance.findings import finding, place_of
 from conformance.inquiry import Assessment
+from conformance.ranking import harm
 from conformance.reports.model import Coverage, Finding
 from conformance.shrinking import shrink
 from conformance.trials import Trial

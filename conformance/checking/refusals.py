@@ -70,4 +70,5 @@ def explain(failed: Sequence[Trial], working: Sequence[Trial]) -> Found:
         failed, key=lambda trial: (is_strided(trial), -trial.sample.ordinariness, trial.sample.call.size)
     )
     cause = cause_of(lead)
-    return Found(cause._replace(remedy=cause.remedy or _limit(failed, working)), "", lead)
+    limit = "" if cause is faults.NO_ARRAY else _limit(failed, working)
+    return Found(cause._replace(remedy=limit or cause.remedy), "", lead)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from conformance.adapters.serve import NO_MEMORY, one_line
 from conformance.cases import Sample
 from conformance.catalogue import operator_named
-from conformance.findings import finding, harm, shrunk
+from conformance.findings import finding, shrunk
 from conformance.fits import stack_up
 from conformance.gating.ledger import Entry, Unit
 from conformance.gating.marking import answers_digest, case_digest, inputs_digest
@@ -19,6 +19,7 @@ from conformance.gating.rules import Shift, change_of, did_vary, kind_of, shifts
 from conformance.gating.spelling import case_of
 from conformance.inquiry import Assessment
 from conformance.lineup import Lineup
+from conformance.ranking import harm
 from conformance.reports.changes import Change, Gap
 from conformance.reports.model import Coverage
 from conformance.running.examination import question_sample

@@ -11,12 +11,13 @@ import numpy as np
 from conformance.calls import Call
 from conformance.cases import Case, Sample, with_cotangent
 from conformance.declarations import Operator, Question
-from conformance.findings import finding, harm, shrunk
+from conformance.findings import finding, shrunk
 from conformance.gating.ledger import Entry, Unit, written
 from conformance.gating.marking import inputs_digest
 from conformance.gating.panel import Batch, Panel
 from conformance.gating.spelling import spelled
 from conformance.inquiry import Assessment
+from conformance.ranking import harm
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING, Answer, Convention, Coverage, Finding
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, references_for
