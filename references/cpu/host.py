@@ -9,12 +9,14 @@ from numba import njit
 
 from conformance.references.ball import Shape
 from conformance.references.cpu import jobs, sorting
+from conformance.references.cpu.caching import cached
 from conformance.references.formats import Array, DType
 
 _DATA = object.__basicsize__  # where NumPy's C API reads an array's address: right after the object's header
 
 
-@njit(cache=True)
+@cached
+@njit
 def summary(ulps: Array, flags: Array) -> tuple[float, int]:
     """The largest of some float32s that are not negative, and so order as their bits do; and the union."""
     bits, union = np.int32(0), np.uint8(0)
