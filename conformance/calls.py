@@ -34,6 +34,9 @@ _CONTENTS = {
 _MAY_BE_INFINITE = ("fill", "ord", "p", "min_val", "max_val")
 _LENGTHS = ("bins", "size", "kernel_size", "padding")  # tracing builds tables of these lengths
 _LONGEST = 2**26
+# A broadcast view costs its maker nothing, but each element that it stands for takes its time here.
+_MOST_BROADCAST = 2**33
+_LONGEST_BROADCAST = 2**28
 _MOST_AXES = 24  # NumPy broadcasts up to 32, and definitions add some
 
 
@@ -153,6 +156,8 @@ def as_array(name: str, value: Any, device: str = "cpu") -> Array:
         raise UsageError(f"{name} is not an array: {error}") from None
     if array.ndim > _MOST_AXES:
         raise UsageError(f"{name} has {array.ndim} axes, and the limit is {_MOST_AXES}. Merge some.")
+    if array.size > _LONGEST_BROADCAST:
+        _check_broadcast(name, array)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
     if array.dtype not in FORMATS and array.dtype.kind not in "iub":
@@ -160,6 +165,16 @@ def as_array(name: str, value: Any, device: str = "cpu") -> Array:
             f"{name} has dtype {array.dtype}. The dtypes that can be judged are {', '.join(DTYPES)}."
         )
     return array
+
+
+def _check_broadcast(name: str, array: Array) -> None:
+    axes = list(zip(array.shape, array.strides, strict=True))
+    stored = 1 + sum((extent - 1) * abs(stride) for extent, stride in axes) // array.itemsize
+    if array.size > max(stored, _MOST_BROADCAST) or max(array.shape) > max(stored, _LONGEST_BROADCAST):
+        raise UsageError(
+            f"{name} is a broadcast view of shape {array.shape}. The limit is {_MOST_BROADCAST:,} elements, "
+            f"and {_LONGEST_BROADCAST:,} along one axis. Pass the input in pieces."
+        )
 
 
 def is_batch(value: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import combinations
+from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,9 @@ from conformance.declarations import Variant
 from conformance.fits import Answer, Fit
 from conformance.graphs import Variants, graph_of
 from conformance.references import rounding
-from conformance.references.arithmetic import Arithmetic
+from conformance.references.arithmetic import Arithmetic, loosest
 from conformance.references.ball import Scan, Sum, walk
-from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, WORKING_FORMATS, Format
+from conformance.references.formats import FLOAT32, FLOAT64, WORKING_FORMATS, DType, Format
 from conformance.references.ladder import has_sums
 from conformance.reports.model import PASSING
 
@@ -83,11 +83,6 @@ def applicable(call: Call) -> list[Variant]:
             if (call.gradient or not variant.only_gradient) and variant.when(call.arguments)
         ]
     return _applicable[call.signature]
-
-
-@cache
-def loosest(tight: Arithmetic, any_order: bool = True) -> Arithmetic:
-    return replace(tight, any_order=any_order, limits="flush")
 
 
 def lenient(answer: Answer) -> Arithmetic:
@@ -206,9 +201,13 @@ class Diagnosis:
     def is_undecided(self) -> bool:
         return self.answer.fit.undecided or self.answer.fits((), loosest(self.tight)).undecided
 
-    def faults(self) -> Iterator[Explanation]:
-        """Every explanation that does not pass, the most specific first."""
-        return (fault._replace(is_needless=not self._is_minimal(fault)) for fault in self._faults())
+    def faults(self, *, can_rerun: bool = True) -> Iterator[Explanation]:
+        """Every explanation that does not pass, the most specific first.
+
+        A narrow format that left no mark on the results is worth its passes only if a rerun can test it.
+        """
+        found = chain(self._faults(), self._in_other_formats(unmarked=can_rerun))
+        return (fault._replace(is_needless=not self._is_minimal(fault)) for fault in found)
 
     def _is_minimal(self, fault: Explanation) -> bool:
         """Whether the part that would be blamed is needed for the fit."""
@@ -243,8 +242,6 @@ class Diagnosis:
             yield from map(self._weighed, self._under(arithmetic, cause, others))
         for arithmetic, cause in in_storage[-1:]:
             yield from self._under(arithmetic, cause, self._honest)
-        for arithmetic in self._in_other_formats():
-            yield from map(self._marked, self._under(arithmetic, causes.NARROW_ARITHMETIC, self.readings))
 
     def truncations(self) -> Iterator[Explanation]:
         if self.tight.steps and not self.answer.is_blank:
@@ -305,29 +302,32 @@ class Diagnosis:
         if any(map(has_sums, graph_of(self.answer.call).outputs)):
             yield replace(steps, sums=narrow, any_order=True, limits="range"), causes.NARROW_ACCUMULATOR
 
-    def _in_other_formats(self) -> Iterator[Arithmetic]:
-        """Floating-point formats with fewer digits than the arrays have, the widest first."""
+    def _in_other_formats(self, *, unmarked: bool) -> Iterator[Explanation]:
+        """Work in floating-point formats with fewer digits than the arrays have, the widest first."""
         own = storage_format(self.answer) or self.tight.steps
-        for narrow in WORKING_FORMATS.values():
-            if narrow.precision < own.precision if own else narrow.precision >= FLOAT32.precision:
-                yield replace(self.tight, steps=narrow, sums=narrow, any_order=True, limits="range")
+        for dtype, narrow in WORKING_FORMATS.items():
+            if not (narrow.precision < own.precision if own else narrow.precision >= FLOAT32.precision):
+                continue
+            if not (has_mark := self._has_mark_of(dtype)) and not unmarked:
+                continue
+            arithmetic = replace(self.tight, steps=narrow, sums=narrow, any_order=True, limits="range")
+            wide_sums = replace(arithmetic, sums=self.tight.sums or FLOAT64, any_order=False)
+            for found in self._under(arithmetic, causes.NARROW_ARITHMETIC, self.readings):
+                if not self.answer.fits(found.variants, wide_sums).passed:
+                    found = found._replace(from_arithmetic=causes.NARROW_ACCUMULATOR)
+                yield found._replace(tentative=not has_mark, in_storage=False)
 
-    def _marked(self, found: Explanation) -> Explanation:
+    def _has_mark_of(self, dtype: DType) -> bool:
         """Work in a narrow format fits any small error, unless results use all its digits and no more."""
-        dtype = next(dtype for dtype, stored in FORMATS.items() if stored == found.arithmetic.steps)
         results = self.answer.excerpts(self.answer.got)
         with np.errstate(all="ignore"):
             narrowed = [got.astype(dtype) for got in results]
-            has_mark = any(
-                (each.view(f"u{dtype.itemsize}") & 7 != 0)[np.isfinite(each)].any() for each in narrowed
-            ) and all(
+            return all(
                 np.array_equal(each.astype(got.dtype), got, equal_nan=True)
                 for each, got in zip(narrowed, results, strict=True)
+            ) and any(
+                (each.view(f"u{dtype.itemsize}") & 7 != 0)[np.isfinite(each)].any() for each in narrowed
             )
-        wide_sums = replace(found.arithmetic, sums=self.tight.sums or FLOAT64, any_order=False)
-        if not self.answer.fits(found.variants, wide_sums).passed:
-            found = found._replace(from_arithmetic=causes.NARROW_ACCUMULATOR)
-        return found._replace(tentative=not has_mark, in_storage=False)
 
     def is_convincing(self, rival: Explanation) -> bool:
         """Whether a rival is so much nearer than the definition that rounding errors would not land there."""

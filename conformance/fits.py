@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 from typing import Literal
 
@@ -12,17 +12,19 @@ import numpy as np
 
 from conformance.calls import Call, Nested, leaves
 from conformance.errors import UsageError
-from conformance.graphs import Graph, Variants, graph_of
+from conformance.graphs import Graph, OutOfMemory, Variants, graph_of
 from conformance.references import rounding
-from conformance.references.arithmetic import Arithmetic
+from conformance.references.arithmetic import Arithmetic, loosest
 from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT64, FORMATS, Array
 from conformance.references.plain import device_of
 from conformance.references.truth import Comparison, Undecided
 from conformance.stacks import LARGEST, Stack
-from conformance.truths import LARGE, Place, Reference
+from conformance.truths import Place, Reference, within_memory
 
 _EXCERPT = 2**16
+_WORTH_A_LOOK = 2**14  # elements of a call, from which a look at the worst one saves time
+_NEAR = 16  # elements along an axis
 
 Mismatch = Literal["shape", "dtype", "refused", "invalid"]
 
@@ -80,6 +82,8 @@ class Answer:
         self.tight = declared or reference.tight()
         self._stack: tuple[Stack, int] | None = None
         self._fits: dict[tuple[Variants, Arithmetic], Fit] = {}
+        self._far_off: dict[tuple[Variants, Arithmetic], bool] = {}
+        self._latest: dict[tuple[Variants, Arithmetic], Fit] = {}  # what passed last, with its elements
 
     @cached_property
     def _placed(self) -> list[Array | None]:
@@ -109,15 +113,32 @@ class Answer:
         if not variants and arithmetic == self.tight:
             return self.fit
         if (variants, arithmetic) not in self._fits:
-            fit = self.compare(variants, arithmetic, suspect=self._suspect)
+            with within_memory(self.call):
+                fit = self._compare(variants, arithmetic, self._suspect)
             self._fits[variants, arithmetic] = Fit(fit.flags, fit.mismatch)
+            if fit.passed and self._suspect:  # a diagnosis will weigh it next, at the cost of a whole pass
+                self._latest = {(variants, arithmetic): fit}
         return self._fits[variants, arithmetic]
 
     @cached_property
     def _suspect(self) -> Place | None:
-        return self.fit.worst(rounding.OUTSIDE) if self.call.size > LARGE else None
+        return self.fit.worst(rounding.OUTSIDE) if self.call.size > _WORTH_A_LOOK else None
 
-    def compare(self, variants: Variants, arithmetic: Arithmetic, suspect: Place | None = None) -> Fit:
+    def compare(self, variants: Variants, arithmetic: Arithmetic) -> Fit:
+        with within_memory(self.call):
+            return self._latest.pop((variants, arithmetic), None) or self._compare(variants, arithmetic, None)
+
+    def _fails_at(self, suspect: Place, variants: Variants, arithmetic: Arithmetic) -> bool:
+        """What the loosest arithmetic refuses, every other in its formats does: one look serves them all."""
+        (graph, truth), got = self.reference.truth(variants), self._placed[suspect.output]
+        assert got is not None
+        fails = partial(truth.fails_near, graph.outputs[suspect.output], suspect.element, got)
+        key = variants, loosest(arithmetic)
+        if key not in self._far_off:
+            self._far_off[key] = fails(1, key[1])
+        return self._far_off[key] or fails(_NEAR, arithmetic)
+
+    def _compare(self, variants: Variants, arithmetic: Arithmetic, suspect: Place | None) -> Fit:
         """`suspect` is an element to try first, since one failure settles it."""
         try:
             graph = graph_of(self.call, variants)
@@ -125,6 +146,8 @@ class Answer:
                 self.reference.truth(variants)
         except Refused:
             return Fit(mismatch="refused")
+        except OutOfMemory:
+            raise
         except UsageError:
             return Fit(mismatch="invalid")
         except Undecided:  # whether the input is refused
@@ -142,14 +165,9 @@ class Answer:
         comparisons: tuple[Comparison | None, ...] | None
         comparisons = self._stack and self._stack[0].comparisons(graph, arithmetic, self._stack[1])
         if comparisons is None:
-            graph, truth = self.reference.truth(variants)
-            got = suspect and self._placed[suspect.output]
-            if (
-                suspect
-                and got is not None
-                and truth.fails_near(graph.outputs[suspect.output], suspect.element, got, arithmetic)
-            ):
+            if suspect and self._fails_at(suspect, variants, arithmetic):
                 return Fit(rounding.OUTSIDE)
+            graph, truth = self.reference.truth(variants)
             comparisons = tuple(
                 None if got is None else truth.compare(output, got, arithmetic)
                 for output, got in zip(graph.outputs, self._placed, strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 from conformance.calls import Call, Nested, leaves, mapped
 from conformance.declarations import Arguments, Variant
 from conformance.errors import UsageError
-from conformance.references.ball import Ball, Guarded, Input, Refused
+from conformance.references.ball import Ball, Constant, Guarded, Input, Refused, walk
 from conformance.references.formats import BFLOAT16, FLOAT32, FLOAT64, FORMATS, DType, Format
 from conformance.references.gradients import backward
 from conformance.references.operators.casts import storable
@@ -22,8 +22,15 @@ from conformance.references.regions import work
 Variants = tuple[Variant, ...]
 
 _KEPT_GRAPHS = 1024
+_KEPT_TABLES = 2**28  # bytes; the graph of one long row holds tables as long
 _MOST_RESULTS = 2**31  # elements, unless the input has as many
 _MOST_STEPS = 2**42  # hours on a processor
+
+
+class OutOfMemory(UsageError):
+    @classmethod
+    def of(cls, call: Call, error: MemoryError) -> OutOfMemory:
+        return cls(f"{call.operator.name}: {str(error) or 'Out of memory'}. Pass the input in pieces.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +41,10 @@ class Graph:
     dtypes: list[DType]
     working: Format | None  # what an honest implementation computes in; None for integers
     guards: list[tuple[Ball, str]]
+
+    @cached_property
+    def table_bytes(self) -> int:
+        return sum(node.data.nbytes for node in walk(*self.outputs) if isinstance(node, Constant))
 
     @cached_property
     def widened(self) -> Format | None:
@@ -127,6 +138,17 @@ def forget_graphs() -> None:
     _graphs.clear()
 
 
+def _make_room(table_bytes: int) -> None:
+    """The oldest graphs with large tables go first. The newest of them stays: it is mostly in use still."""
+    if table_bytes * _KEPT_GRAPHS > _KEPT_TABLES:
+        sizes = {key: each.table_bytes for key, each in _graphs.copy().items() if isinstance(each, Graph)}
+        excess = table_bytes + sum(sizes.values()) - _KEPT_TABLES
+        for key in [key for key in sizes if sizes[key] * _KEPT_GRAPHS > _KEPT_TABLES][:-1]:
+            if excess > 0:
+                excess -= sizes[key]
+                _graphs.pop(key, None)
+
+
 def graph_of(call: Call, variants: Variants = ()) -> Graph:
     """Raises `Refused` by the definition's own rules, and `UsageError` for arguments that make no sense."""
     key = call.signature, variants
@@ -134,9 +156,12 @@ def graph_of(call: Call, variants: Variants = ()) -> Graph:
     if graph is None:
         try:
             graph = _trace(call, variants)
+            _make_room(graph.table_bytes)
         except Refused as refusal:
             graph = refusal
-        except (MemoryError, OverflowError, ValueError) as error:
+        except MemoryError as error:  # not remembered, since there may be room later
+            raise OutOfMemory.of(call, error) from None
+        except (OverflowError, ValueError) as error:
             graph = UsageError(f"{call.operator.name}: {error}")
     _graphs[key] = graph
     if len(_graphs) > _KEPT_GRAPHS:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from conformance.calls import Call, Nested, dtype_named, mapped
 from conformance.errors import UsageError
-from conformance.graphs import Graph, Variants, graph_of
+from conformance.graphs import Graph, OutOfMemory, Variants, graph_of
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Apply, Ball, Refused, Scan, Sum, to_integer, walk, where
 from conformance.references.cpu.host import HOST
@@ -31,6 +32,14 @@ _COUNT = np.dtype(np.float64)
 class Place(NamedTuple):
     output: int
     element: tuple[int, ...]
+
+
+@contextmanager
+def within_memory(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemory.of(call, error) from None
 
 
 class Reference:
@@ -76,12 +85,13 @@ class Reference:
     def rounded(self) -> Nested:
         """On the host, unless an input was on a GPU."""
         home = HOST if all(device_of(each).is_host for each in self.call.flat) else self.device
-        graph, truth = self.truth()
-        results = (
-            truth.rounded(output, dtype, narrow=graph.working == FLOAT32)
-            for output, dtype in zip(graph.outputs, graph.dtypes, strict=True)
-        )
-        return mapped(lambda _: home.put(next(results)), graph.structure)
+        with within_memory(self.call):
+            graph, truth = self.truth()
+            results = (
+                truth.rounded(output, dtype, narrow=graph.working == FLOAT32)
+                for output, dtype in zip(graph.outputs, graph.dtypes, strict=True)
+            )
+            return mapped(lambda _: home.put(next(results)), graph.structure)
 
     def ask(self, kind: Literal["round", "budget"], place: Place, arithmetic: Arithmetic) -> Array | None:
         graph, truth = self.truth()

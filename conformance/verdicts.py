@@ -82,7 +82,7 @@ def verdict_on(answer: Answer, *, strict: bool = False) -> Verdict:
     if diagnosis.is_undecided:
         return verdict(causes.UNDECIDED, conclusive=False)
     guess = None
-    for fault in diagnosis.faults():
+    for fault in diagnosis.faults(can_rerun=False):
         is_vague = any(variant.vague for variant in fault.variants)
         if fault.is_needless or (is_vague and fault.arithmetic.any_order):
             continue  # the latter because two wide budgets together fit nearly anything

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -83,6 +83,12 @@ class Arithmetic:
             "range": (largest, normal, smallest, 0.0),
             "flush": (largest, flushed, flushed, flushed),
         }[self.limits]
+
+
+@cache
+def loosest(tight: Arithmetic, any_order: bool = True) -> Arithmetic:
+    """All that ordinary arithmetic can excuse in the same formats."""
+    return replace(tight, any_order=any_order, limits="flush")
 
 
 def _grid(dtype: DType) -> tuple[float, float, float, float]:

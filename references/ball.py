@@ -215,6 +215,11 @@ class Scan(Ball):
 class View(Ball):
     sources: tuple[int | None, ...]
 
+    def for_operand(self, labels: Sequence[int | None]) -> tuple[int | None, ...]:
+        """From a label for each of its axes to one for each of its operand's; None for those left out."""
+        by_source = dict(zip(self.sources, labels, strict=True))
+        return tuple(map(by_source.get, range(self.operands[0].ndim)))
+
 
 @dataclass(eq=False, repr=False)
 class Twinned(View):

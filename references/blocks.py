@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from conformance.references.ball import Ball
+from conformance.references.ball import Ball, Reshape
 from conformance.references.devices import Device
 from conformance.references.formats import Array
 from conformance.references.plain import device_of
-from conformance.references.regions import region, work
+from conformance.references.regions import Points, is_elementwise, region, work
 from conformance.references.stages import planner
 
 Box = list[Array]  # the outer product of some positions along each axis
@@ -20,6 +20,7 @@ BLOCK_ELEMENTS = 2**20  # computed elements held between passes: 24 to 40 bytes 
 ANSWER_BYTES = 9  # at most, for a value and its flags
 _GPU_BLOCKS = 4  # a GPU needs larger ones to stay busy
 _MOST_POINTS = 2**20
+_PICKING_COST = 16  # elements of a whole pass that take as long as one that is picked
 
 
 def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | None:
@@ -51,9 +52,47 @@ def box_work(root: Ball, box: Box) -> int:
     return work(_cut_to(root, box))
 
 
+def box_at(root: Ball, element: tuple[int, ...], side: int) -> tuple[Ball, Box]:
+    """A box that holds one element, and the node that it lies in: the root, before it was reshaped."""
+    if isinstance(root, Reshape):
+        flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
+        element = tuple(map(int, np.unravel_index(flat, root.shape)))
+    ends = (min(at + side, extent) for at, extent in zip(element, root.shape, strict=True))
+    return root, [np.arange(max(end - side, 0), end) for end in ends]
+
+
+def saves_memory(root: Ball, box: Box) -> bool:
+    """To pick from a running sum, all of it would have to be held in memory."""
+    held = planner(_cut_to(root, box), False).stored_elements
+    return held <= max(BLOCK_ELEMENTS, planner(root, False).stored_elements)
+
+
+def scattered_points(root: Ball, flags: Array, doubts: int, *, in_arb: bool) -> Points | None:
+    """The elements in doubt, if they are few and each can be computed alone. A box takes in far more."""
+    device = device_of(flags)
+    if (
+        not root.ndim
+        or not device.is_host
+        or work(root) <= _cutting_steps(in_arb)
+        or not is_elementwise(root)
+    ):
+        return None
+    points = device.marked(flags, doubts, root.size if in_arb else root.size // _PICKING_COST)
+    if points is None:
+        return None
+    # Repeating some makes the count a power of two, so that a few graphs serve every call.
+    count = len(points) if in_arb else 2 ** (len(points) - 1).bit_length()
+    return tuple(np.resize(column, count) for column in points.T)
+
+
+def _cutting_steps(in_arb: bool) -> int:
+    """Steps that take about as long as cutting a graph."""
+    return 64 if in_arb else 2**16
+
+
 def boxes_around(root: Ball, flags: Array, doubts: int, *, in_arb: bool) -> list[Box]:
     """Boxes that cover the elements in doubt; none if computing everything again is as cheap."""
-    small = 64 if in_arb else 2**16  # steps that take about as long as cutting a graph
+    small = _cutting_steps(in_arb)
     points = (
         device_of(flags).marked(flags, doubts, min(root.size // 2, _MOST_POINTS))
         if work(root) > small
@@ -62,9 +101,7 @@ def boxes_around(root: Ball, flags: Array, doubts: int, *, in_arb: bool) -> list
     if points is None:
         return []
     boxes = list(_split_up(root, points, 32 * small))
-    # To pick from a running sum, all of it would have to be held in memory.
-    held = max(planner(_cut_to(root, box), False).stored_elements for box in boxes)
-    return boxes if in_arb or held <= max(BLOCK_ELEMENTS, planner(root, False).stored_elements) else []
+    return boxes if in_arb or all(saves_memory(root, box) for box in boxes) else []
 
 
 def _around(points: Array) -> Box:

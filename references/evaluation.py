@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
@@ -18,7 +17,7 @@ from conformance.references.devices import Device, Job, Layout, Pass
 from conformance.references.formats import Array, DType
 from conformance.references.fusion import result_planes
 from conformance.references.kernels import Kernel, kernels, planes_read
-from conformance.references.plain import PlainArrays, rearranged
+from conformance.references.plain import PlainArrays, rearranged, reshaped_view
 from conformance.references.questions import Answer, Question
 from conformance.references.regions import exact_dtype
 from conformance.references.stages import Load, Planner, Stage, planner
@@ -69,12 +68,6 @@ def _buffer(device: Device, array: Array, planes: tuple[str, ...] = ("head",)) -
 def _planes(buffer: Buffer) -> dict[str, Array]:
     array = np.asarray(buffer.array)
     return dict(zip(buffer.planes, array if len(buffer.planes) > 1 else [array], strict=True))
-
-
-def _view(array: Array, shape: Shape) -> Array | None:
-    with suppress(ValueError):
-        return array.reshape(shape, copy=False)
-    return None
 
 
 def _layout(buffer: Buffer) -> Layout:
@@ -182,9 +175,9 @@ class CompiledEvaluation:
         if isinstance(node, Reshape):
             array, planes, _ = self._buffer(plan, node.operands[0])
             shape = (*array.shape[: len(planes) > 1], *node.shape)
-            reshaped = _view(array, shape) if device.is_host else array.reshape(shape)
+            reshaped = reshaped_view(array, shape) if device.is_host else array.reshape(shape)
             if reshaped is None:
-                reshaped = np.empty(shape)
+                reshaped = device.empty(shape, _FLOAT64)
                 self.do(partial(np.copyto, reshaped.reshape(array.shape), array))
             return _buffer(device, reshaped, planes)
         if isinstance(node, Products):

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from conformance.references.ball import Ball, Constant, Ordering, Reshape, View
+from conformance.references.ball import Ball, Constant, Ordering, Reshape, Shape, View
 from conformance.references.cpu import sorting
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
 from conformance.references.formats import Array
+from conformance.references.memory import require_memory
 
 
 def device_of(array: Array) -> Device:
     return getattr(array, "home", HOST)
 
 
+def reshaped_view(array: Array, shape: Shape) -> Array | None:
+    """On the host; None if it takes a copy."""
+    with suppress(ValueError):
+        return array.reshape(shape, copy=False)
+    return None
+
+
 def rearranged(node: View | Reshape, operand: Array) -> Array:
     if isinstance(node, Reshape):
+        if isinstance(operand, np.ndarray) and reshaped_view(operand, node.shape) is None:
+            require_memory(operand.nbytes)
         return operand.reshape(node.shape)
     kept = [source for source in node.sources if source is not None]
     moved = operand.transpose([*kept, *(axis for axis in range(operand.ndim) if axis not in kept)])

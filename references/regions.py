@@ -1,4 +1,4 @@
-"""Cut a graph down to some positions along one axis of its result.
+"""Cut a graph down to some positions along one axis of its result, or to single elements.
 
 It serves twice: to work through a large array in blocks, and to recompute at a higher precision
 only the elements that need it.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from conformance.references.ball import (
     walk,
 )
 from conformance.references.formats import Array, DType
+
+Points = tuple[Array, ...]  # for each axis, the position of each element
 
 
 def exact_dtype(node: Ball) -> DType | None:
@@ -123,3 +126,56 @@ def _cut_down(root: Ball, axis: int, extent: int) -> Region:
 
     smaller = cut(root, axis)
     return Region(smaller, cuts, positions if positions in set(walk(smaller)) else None)
+
+
+def is_elementwise(root: Ball) -> bool:
+    if is_elementwise not in root.memo:
+        nodes = walk(root, into=lambda node: exact_dtype(node) is None)
+        root.memo[is_elementwise] = all(
+            isinstance(node, Apply | View) or exact_dtype(node) is not None for node in nodes
+        )
+    return bool(root.memo[is_elementwise])
+
+
+_Follows = tuple[int | None, ...]  # for each axis of a node, the axis of the result that it follows
+
+
+@dataclass(frozen=True)
+class Picking:
+    root: Ball  # of one axis
+    picks: dict[Input, tuple[Ball, _Follows]]  # new input -> the plain array that it is picked from
+
+    def bind(self, plain: Callable[[Ball], Array], points: Points) -> dict[Ball, Array]:
+        return {
+            piece: plain(source)[tuple(0 if axis is None else points[axis] for axis in follows)]
+            for piece, (source, follows) in self.picks.items()
+        }
+
+
+def picking(root: Ball, count: int) -> Picking:
+    """The graph for `count` elements of an elementwise one. Which elements is said when it is bound."""
+    if (Picking, count) not in root.memo:
+        root.memo[Picking, count] = _picked(root, count)
+    made: Picking = root.memo[Picking, count]
+    return made
+
+
+def _picked(root: Ball, count: int) -> Picking:
+    picks: dict[Input, tuple[Ball, _Follows]] = {}
+
+    @cache
+    def pick(node: Ball, follows: _Follows) -> Ball:
+        if node.size == 1:
+            return node.view([None])
+        follows = tuple(
+            None if extent == 1 else axis for axis, extent in zip(follows, node.shape, strict=True)
+        )
+        if isinstance(node, View):
+            return pick(node.operands[0], node.for_operand(follows)).broadcast_to((count,))
+        if (dtype := exact_dtype(node)) is None:
+            return node.over((pick(operand, follows) for operand in node.operands), (count,))
+        piece = Input((count,), (), dtype)
+        picks[piece] = node, follows
+        return piece
+
+    return Picking(pick(root, tuple(range(root.ndim))), picks)

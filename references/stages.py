@@ -207,10 +207,8 @@ class _Builder:
     def emit(self, node: Ball, placement: Placement) -> int:
         repeated = node.size != self.top.size
         match node:
-            case View(sources=sources):
-                (operand,) = node.operands
-                moved = (placement[sources.index(a)] if a in sources else None for a in range(operand.ndim))
-                return self.place(operand, tuple(moved))
+            case View():
+                return self.place(node.operands[0], node.for_operand(placement))
             case _ if not self.planner.inlines and node is not self.own:
                 pass
             case Apply(primitive=primitive) if not repeated or self.top.size <= SMALL_PASS:

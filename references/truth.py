@@ -15,8 +15,11 @@ from conformance.references.blocks import (
     BLOCK_ELEMENTS,
     Box,
     block_split,
+    box_at,
     box_work,
     boxes_around,
+    saves_memory,
+    scattered_points,
 )
 from conformance.references.cpu.host import HOST
 from conformance.references.devices import Device
@@ -27,10 +30,9 @@ from conformance.references.gpu.card import Card
 from conformance.references.ladder import Rung, has_sums, is_bulk, is_narrow, ladder, needs_fusing
 from conformance.references.plain import PlainArrays, device_of
 from conformance.references.questions import Answer, Evaluation, Question
-from conformance.references.regions import region, work
+from conformance.references.regions import picking, region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
 
-_NEAR = 16
 _SUBNORMAL = math.ulp(0.0)
 
 
@@ -148,34 +150,28 @@ class Truth:
 
     def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
         """The answer for one element, or None if it is undecided."""
-        values, flags = self._ask_near(root, element, 1, question, None)
+        values, flags = self._ask_within(*box_at(root, element, 1), question, None)
         return None if _union(flags) else np.asarray(values).reshape(())
 
-    def fails_near(self, root: Ball, element: tuple[int, ...], got: Array, arithmetic: Arithmetic) -> bool:
-        """A cheap look at the neighbourhood of one element."""
-        question = Question("compare", got.dtype, arithmetic)
-        return bool(_union(self._ask_near(root, element, _NEAR, question, got).flags) & OUTSIDE)
-
-    def _ask_near(
-        self, root: Ball, element: tuple[int, ...], side: int, question: Question, got: Array | None
-    ) -> Answer:
-        if isinstance(root, Reshape):
-            flat, (root,) = np.ravel_multi_index(element, root.shape), root.operands
-            element = tuple(map(int, np.unravel_index(flat, root.shape)))
-        starts = (
-            max(min(position, extent - side), 0) for position, extent in zip(element, root.shape, strict=True)
-        )
-        box = [
-            np.arange(start, min(start + side, extent))
-            for start, extent in zip(starts, root.shape, strict=True)
-        ]
+    def fails_near(
+        self, root: Ball, element: tuple[int, ...], got: Array, side: int, arithmetic: Arithmetic
+    ) -> bool:
+        """A look at the neighbourhood of one element. False too if that would not be cheap."""
+        root, box = box_at(root, element, side)
+        if not saves_memory(root, box):
+            return False
         window: Any = (*(slice(each[0], each[-1] + 1) for each in box), ...)
-        near = None if got is None else got.reshape(root.shape)[window]
+        question = Question("compare", got.dtype, arithmetic)
+        return bool(
+            _union(self._ask_within(root, box, question, got.reshape(root.shape)[window]).flags) & OUTSIDE
+        )
+
+    def _ask_within(self, root: Ball, box: Box, question: Question, got: Array | None) -> Answer:
         truth, cut = self._within(root, box)
         truth = Truth(
             truth.plain, Effort(self.effort.verdicts, self.effort.verdicts, compiles=False), self.device
         )
-        return truth._ask(cut, question, near, is_narrow(question.arithmetic))
+        return truth._ask(cut, question, got, is_narrow(question.arithmetic))
 
     def _ask(
         self, root: Ball, question: Question, got: Array | None, narrow: bool, climbs: bool = True
@@ -199,6 +195,14 @@ class Truth:
         if not doubts or len(rungs) == 1:
             return answer
         in_arb = rungs[1].tier is None
+        if (points := scattered_points(root, answer.flags, doubts, in_arb=in_arb)) is not None:
+            picked = picking(root, len(points[0]))
+            if not in_arb or climb.can_afford(work(picked.root), doubts):
+                truth = Truth(self.plain | picked.bind(self.plain.__getitem__, points), self.effort)
+                answer.values[points], answer.flags[points] = truth._climb(
+                    picked.root, climb, None if got is None else got[points], rungs[1:]
+                )
+            return answer
         boxes = boxes_around(root, answer.flags, doubts, in_arb=in_arb)
         if in_arb and not climb.can_afford(sum(box_work(root, box) for box in boxes or [[]]), doubts):
             return answer

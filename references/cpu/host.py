@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 
 import numpy as np
 from numba import njit
@@ -11,6 +12,7 @@ from conformance.references.ball import Shape
 from conformance.references.cpu import jobs, sorting
 from conformance.references.cpu.caching import cached
 from conformance.references.formats import Array, DType
+from conformance.references.memory import require_memory
 
 _DATA = object.__basicsize__  # where NumPy's C API reads an array's address: right after the object's header
 
@@ -34,6 +36,7 @@ class Host:
     order = staticmethod(sorting.order)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
+        require_memory(math.prod(shape) * dtype.itemsize)
         return np.empty(shape, dtype)
 
     def put(self, array: Array) -> Array:
@@ -66,12 +69,12 @@ class Host:
         return float(ulps.max(initial=0))
 
     def worst(self, ulps: Array, flags: Array, all_of: int) -> tuple[float, tuple[int, ...]] | None:
-        chosen = np.asarray(flags & all_of == all_of)
-        if not chosen.any():
+        if not ulps.size:
             return None
-        largest = ulps.max(where=chosen, initial=0)
-        chosen &= ulps == largest
-        return float(largest), tuple(map(int, np.unravel_index(chosen.argmax(), ulps.shape)))
+        place = np.unravel_index(ulps.argmax(), ulps.shape)
+        if flags[place] & all_of != all_of:  # seldom, since the largest error is mostly outside its budget
+            place = np.unravel_index(np.where(flags & all_of == all_of, ulps, -1).argmax(), ulps.shape)
+        return (float(ulps[place]), tuple(map(int, place))) if flags[place] & all_of == all_of else None
 
 
 HOST = Host()

@@ -12,6 +12,7 @@ from numba import njit
 from conformance.references.cpu.intrinsics import LINE, exchange
 from conformance.references.cpu.threads import on_all_cores
 from conformance.references.formats import FORMATS, Array
+from conformance.references.memory import require_memory
 
 _NETWORK_LENGTH = 256  # for each row, up to as many as fit a vector: beyond it, sorting by bytes is quicker
 _TASK = 2**16  # elements
@@ -139,6 +140,7 @@ def _on_rows(function: Callable[..., None], like: Array, *tables: Array) -> Call
 
 
 def order(x: Array, axis: int, gives: str) -> Array:
+    require_memory(x.nbytes + x.size * (x.itemsize + 8) * (gives == "ranks"))
     moved = np.moveaxis(x, axis, -1)
     result = values = moved.copy(order="C")
     if gives == "ranks":

@@ -18,7 +18,8 @@ from conformance.references.ball import (
     where,
     with_gradient,
 )
-from conformance.references.formats import FORMATS, DType
+from conformance.references.formats import FORMATS, Array, DType
+from conformance.references.memory import require_memory
 from conformance.references.operators.casts import floor
 from conformance.references.regions import exact_dtype
 
@@ -56,18 +57,23 @@ def from_lines(result: Ball, x: Ball, axis: Axes, keepdims: bool) -> Ball:
     return result.unsqueeze(x.axes(axis)) if keepdims else result
 
 
+def _counted(x: Ball, axis: int, dtype: type = np.intp) -> Array:
+    require_memory(16 * x.shape[axis])  # with the tables that are made from it
+    return np.arange(x.shape[axis], dtype=dtype)
+
+
 def places(x: Ball, axis: int) -> Ball:
-    return along_axis(np.arange(x.shape[axis], dtype=np.float64), axis % x.ndim, x.ndim)
+    return along_axis(_counted(x, axis, np.float64), axis % x.ndim, x.ndim)
 
 
 def part(x: Ball, axis: int, chosen: slice) -> Ball:
     (axis,) = x.axes(axis)
-    return x.take({axis: along_axis(np.arange(x.shape[axis])[chosen], axis, x.ndim)})
+    return x.take({axis: along_axis(_counted(x, axis)[chosen], axis, x.ndim)})
 
 
 def neighbour(x: Ball, axis: int, step: int, beyond: Operand) -> Ball:
     """The element `step` places further along, and `beyond` where there is none."""
-    wanted = np.arange(x.shape[axis]) + step
+    wanted = _counted(x, axis) + step
     found = np.clip(wanted, 0, x.shape[axis] - 1)
     exists = along_axis((wanted == found).astype(np.uint8), axis, x.ndim)
     return where(exists, x.take({axis: along_axis(found, axis, x.ndim)}), beyond)
