@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from conformance.custom import operator
     from conformance.errors import UsageError
     from conformance.identifying.api import identify
+    from conformance.identifying.facts import Identity
     from conformance.references.ball import Refused
     from conformance.references.gpu.devices import NoDevice
     from conformance.references.truth import Undecided
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Check",
+    "Identity",
     "NoDevice",
     "Refused",
     "Undecided",
@@ -38,6 +40,7 @@ __all__ = [
 # Importing the package must cost nothing, so each name is fetched on first use.
 _HOMES = {
     "Check": "checking.outcome",
+    "Identity": "identifying.facts",
     "NoDevice": "references.gpu.devices",
     "Refused": "references.ball",
     "Undecided": "references.truth",
@@ -51,11 +54,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
-    return globals()[name]
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -12,7 +12,7 @@ from conformance.errors import UsageError
 _OLDEST = (3, 10)
 _PROBE_SECONDS = 60
 # Valid in every Python, so that an old one can say which it is.
-_PROBE = "import sys; sys.stdout.write('Python %d %d' % sys.version_info[:2])"
+_PROBE = "import sys; sys.stdout.write('Python %d %d %d' % sys.version_info[:3])"
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _REMEDY = "Give --python an interpreter, such as .venv/bin/python."
 
@@ -55,11 +55,15 @@ def environment_for(path: str) -> dict[str, str]:
     return variables
 
 
+def version(python: str | os.PathLike[str]) -> str:
+    """As in "3.10.14". Raises UsageError unless a worker can run in it."""
+    return _version(located(python))
+
+
 @cache
-def check(path: str) -> None:
-    """Raises UsageError unless a worker can run in it."""
+def _version(path: str) -> str:
     if _is_ours(path):
-        return
+        return "{}.{}.{}".format(*sys.version_info)
     try:
         printed = subprocess.run(
             [path, "-c", _PROBE],
@@ -70,10 +74,11 @@ def check(path: str) -> None:
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
         printed = b""
-    match printed.rpartition(b"Python ")[2].split():  # a wrapper or a site's hook may print first
-        case [major, minor] if major.isdigit() and minor.isdigit():
-            if (version := (int(major), int(minor))) < _OLDEST:
-                found, oldest = (".".join(map(str, each)) for each in (version, _OLDEST))
-                raise UsageError(f"{path!r} is Python {found}. Give --python one of {oldest} or later.")
-        case _:
-            raise UsageError(f"{path!r} is not a working Python. {_REMEDY}")
+    numbers = printed.rpartition(b"Python ")[2].split()  # a wrapper or a site's hook may print first
+    if len(numbers) != 3 or not all(each.isdigit() for each in numbers):
+        raise UsageError(f"{path!r} is not a working Python. {_REMEDY}")
+    found = tuple(map(int, numbers))
+    if found < _OLDEST:
+        theirs, oldest = ("{}.{}".format(*each) for each in (found, _OLDEST))
+        raise UsageError(f"{path!r} is Python {theirs}. Give --python one of {oldest} or later.")
+    return "{}.{}.{}".format(*found)

@@ -38,7 +38,7 @@ class Died(Exception):
 class Process:
     def __init__(self, python: str | os.PathLike[str], variables: Mapping[str, str]) -> None:
         path = interpreters.located(python)
-        interpreters.check(path)
+        interpreters.version(path)  # or a UsageError
         environment = (
             interpreters.environment_for(path) | dict.fromkeys(_THREAD_VARIABLES, "1") | dict(variables)
         )

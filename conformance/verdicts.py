@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 from conformance import causes
@@ -14,7 +14,7 @@ from conformance.reports.model import PASSING
 from conformance.truths import Place
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verdict:
     grade: str
     cause: str | None  # a short name; None when there is nothing to explain
@@ -24,10 +24,25 @@ class Verdict:
     explanation: str = ""
     remedy: str = ""
     likely: bool = False  # the cause fits, but only a rerun could confirm it
-    place: Place | None = field(default=None, repr=False)
+    place: Place | None = None
 
     def __bool__(self) -> bool:
         return self.passed
+
+    def _headline(self) -> str:
+        cause = self.cause and f"{'likely ' * self.likely}{self.cause}"
+        words = [self.grade, cause, f"{self.ulps:.3g} ulp", "inconclusive" * (not self.conclusive)]
+        return ", ".join(filter(None, words))
+
+    def __repr__(self) -> str:
+        return f"<Verdict {'passed' if self.passed else 'failed'}: {self._headline()}>"
+
+    def _repr_html_(self) -> str:
+        from conformance.reports.notebook import card  # late, because Jinja is slow to import
+
+        state = "failed" if not self.passed else "passed" if self.conclusive else "inconclusive"
+        facts = [row for row in (("cause", self.explanation), ("remedy", self.remedy)) if row[1]]
+        return card(state, self._headline(), tables={"": facts})
 
 
 @cache

@@ -288,7 +288,7 @@ def test_an_interpreter_without_the_suite(bare_python, adapter_path, tmp_path, m
         ("", 0o755, "is not a working Python"),
         ("#!/bin/sh\nexit 0", 0o755, "is not a working Python"),
         ('#!/bin/sh\necho "$@"', 0o755, "is not a working Python"),
-        ("#!/bin/sh\nprintf 'Python 3 9'", 0o755, "is Python 3.9. Give --python one of 3.10"),
+        ("#!/bin/sh\nprintf 'Python 3 9 18'", 0o755, "is Python 3.9. Give --python one of 3.10"),
     ],
 )
 def test_an_interpreter_that_cannot_serve(tmp_path, script, mode, message):

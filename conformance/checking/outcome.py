@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from conformance.reports import wording
 from conformance.reports.model import PASSING, Finding, Results
+from conformance.reports.notebook import findings_card
 from conformance.reports.terminal import COLUMNS, describe_finding, printable
 
 _MOST_OTHERS = 4
@@ -43,16 +44,14 @@ class Check:
         dtypes = ", ".join(dict.fromkeys(row.dtype for row in rows))
         directions = "forward and backward" if any(row.gradient for row in rows) else "forward"
         cases, conclusive = sum(row.cases for row in rows), sum(row.conclusive for row in rows)
-        return (
-            f"{'PASSED' if self.passed else 'FAILED'}  {function} as {operator}, "
-            f"{dtypes}, {directions}: {wording.counted(cases, 'case')}, {conclusive:,} conclusive"
-        )
+        extent = f"{wording.counted(cases, 'case')}, {conclusive:,} conclusive"
+        return f"{function} as {operator}, {dtypes}, {directions}: {extent}"
 
     def describe(self, replay: Callable[[Finding], str] | None = None) -> str:
         """One screen. It ends with the command that `replay` gives for the main failure."""
         main = next(iter(self.failures), None)
         others = [each for each in self.findings if each is not main]
-        lines = [self._headline()]
+        lines = [f"{'PASSED' if self.passed else 'FAILED'}  {self._headline()}"]
         for each in others[:_MOST_OTHERS]:
             what = f"{each.grade} {each.dtype}{' gradient' * each.gradient}"
             lines.append(
@@ -72,3 +71,7 @@ class Check:
 
     def __repr__(self) -> str:
         return self.describe()
+
+    def _repr_html_(self) -> str:
+        notes = (f"Untested: {each}" for each in self.untested)
+        return findings_card("passed" if self.passed else "failed", self._headline(), self.findings, notes)

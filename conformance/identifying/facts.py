@@ -33,7 +33,7 @@ class Fact(NamedTuple):
         return self.answer + ", with a warning" * self.warns + f"  ({self.detail})" * bool(self.detail)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Identity:
     operator: str
     computes: bool  # whether it computes the operator at all, under any convention
@@ -50,17 +50,26 @@ class Identity:
     def as_json(self) -> dict[str, Any]:
         return {**vars(self), "facts": [fact._asdict() for fact in self.facts]}
 
-    def __str__(self) -> str:
+    def _by_topic(self) -> dict[str, list[tuple[str, str]]]:
+        topics: dict[str, list[tuple[str, str]]] = {}
+        for fact in self.facts:
+            topics.setdefault(fact.topic, []).append((fact.question, fact.text))
+        return topics
+
+    def __repr__(self) -> str:
         lines = [textwrap.fill(self.summary, _WIDTH), f"Called as {self.call}."]
         room = max((len(fact.question) for fact in self.facts), default=0) + 4
-        for topic in dict.fromkeys(fact.topic for fact in self.facts):
+        for topic, answers in self._by_topic().items():
             lines.append(f"\n{topic}")
-            for fact in (each for each in self.facts if each.topic == topic):
-                asked = f"  {fact.question}".ljust(room)
-                lines.append(
-                    textwrap.fill(fact.text, _WIDTH, initial_indent=asked, subsequent_indent=" " * room)
-                )
+            for question, text in answers:
+                asked = f"  {question}".ljust(room)
+                lines.append(textwrap.fill(text, _WIDTH, initial_indent=asked, subsequent_indent=" " * room))
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        from conformance.reports.notebook import card  # late, because Jinja is slow to import
+
+        return card("", self.summary, tables=self._by_topic(), notes=[f"Called as {self.call}."])
 
 
 def shown(array: Array) -> str:
