@@ -15,7 +15,7 @@ from conformance import api
 from conformance.calls import Nested, mapped
 from conformance.cases import Sample
 from conformance.catalogue import operator_named
-from conformance.checking.filling import recipe_names, sample_of
+from conformance.checking.filling import other_layouts, recipe_names, sample_of
 from conformance.checking.forms import signature_within
 from conformance.checking.libraries import LIBRARIES
 from conformance.checking.limits import Limits
@@ -67,12 +67,6 @@ def _signature(limits: Limits, dtype: str, size: str, gradient: bool, seed: int)
     index_below = random.Random(seed).randrange
     draws = (signature_within(limits, index_below, size, gradient, dtype=dtype) for _ in range(_ATTEMPTS))
     return next(filter(None, draws), None)
-
-
-def _layouts(rank: int) -> list[Layout]:
-    return [Layout(), Layout(step=2), Layout(gap=8), Layout((*range(rank - 2), rank - 1, rank - 2))][
-        : 2 * min(rank, 2) or 1
-    ]
 
 
 def calls(
@@ -133,7 +127,7 @@ def calls(
             reject()
         if LIBRARIES[library].has_strides:
             layouts = {
-                name: draw(st.sampled_from(_layouts(np.ndim(each))))
+                name: draw(st.sampled_from([Layout(), *other_layouts(np.ndim(each))]))
                 for name, each in sample.call.arrays.items()
             }
             sample = laid if limits.admits(laid := sample.relaid(layouts)) else sample

@@ -17,6 +17,7 @@ import pytest
 from conformance import UsageError, check, cli
 from conformance.catalogue import OPERATORS
 from conformance.checking import hosts
+from conformance.checking.caveats import caveats
 from conformance.checking.forms import signature_within
 from conformance.checking.limits import Limits, confined
 from conformance.references.formats import DTYPES
@@ -290,8 +291,11 @@ def test_sixteen_bit_steps_are_lossy_unless_float32_is_promised():
         return x * (1 / np.sqrt((x.astype(np.float32) ** 2).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype)
 
     found = check(stepwise, "rms_norm", dtype="bfloat16")
-    assert found.passed and "16-bit-intermediates" in [each.cause for each in found.findings]
-    assert not check(stepwise, "rms_norm", dtype="bfloat16", intermediates="float32").passed
+    assert found.passed and [each.cause for each in found.findings] == ["16-bit-intermediates"]
+    text = " ".join(" ".join(caveats(found.findings, found.untested)).split())
+    assert "a row's statistic" in text and "intermediates='float32'" in text and "strict=True" in text
+    promised = check(stepwise, "rms_norm", dtype="bfloat16", intermediates="float32")
+    assert causes(promised) == ["16-bit-intermediates"]
 
 
 def test_torch_is_recognised_and_its_autograd_is_checked():

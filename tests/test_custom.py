@@ -262,3 +262,35 @@ def test_cases_follow_the_named_axes():
 
     conformance.check(kernel, "pairs", isolate=False, values=(-4, 4)).require()
     assert seen == {(0.5, False), (0.5, True), (3, False), (3, True)}
+
+
+def _in_blocks_of_32(logits, dtype):
+    """An online softmax that rounds each term, as fused 16-bit kernels do. Its sum is in float32."""
+    peak, total, blocks = np.float32(-1e38), np.float32(0), []
+    for start in range(0, logits.shape[-1], 32):
+        block = logits[..., start : start + 32]
+        earlier, peak = peak, np.maximum(peak, block.max(-1, keepdims=True))
+        terms = np.exp(block - peak).astype(dtype).astype(np.float32)
+        total = total * np.exp(earlier - peak) + terms.sum(-1, keepdims=True)
+        blocks.append((terms, peak))
+    return np.concatenate([terms * np.exp(own - peak) for terms, own in blocks], -1) / total
+
+
+def test_an_online_softmax_of_computed_logits_is_not_taken_for_a_narrow_accumulator():
+    @conformance.operator(x="... n", bias="... n")
+    def biased_softmax(x, bias):
+        return ops.softmax(x + bias, -1)
+
+    def online(x, bias):
+        return _in_blocks_of_32(x.astype(np.float32) + bias.astype(np.float32), x.dtype).astype(x.dtype)
+
+    def narrow(x, bias):
+        logits = x.astype(np.float32) + bias.astype(np.float32)
+        terms = np.exp(logits - logits.max(-1, keepdims=True))
+        blocks = np.add.reduceat(terms, range(0, x.shape[-1], 32), -1)
+        total = np.cumsum(blocks.astype(x.dtype), -1)[..., -1:]
+        return (terms / total.astype(np.float32)).astype(x.dtype)
+
+    limits = {"dtype": "bfloat16", "ndim": 2, "contiguous": True}
+    assert conformance.check(online, biased_softmax, **limits).passed
+    assert conformance.check(narrow, biased_softmax, **limits).failures[0].cause == "narrow-accumulator"

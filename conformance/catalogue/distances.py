@@ -99,6 +99,7 @@ CDIST = Operator(
     point_sets,
     variants=(BY_MATRIX_PRODUCT,),
     shares={"long": 0.5, "strided": 0, "huge": 0},
+    dims={"x": "... p m", "y": "... r m"},
     order_proof=_few_differences,
     **_SHARED,
 )

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from conformance.cases import Sample
 from conformance.checking import patterns
-from conformance.checking.filling import recipe_names, sample_of, within
+from conformance.checking.filling import other_layouts, recipe_names, sample_of, within
 from conformance.checking.limits import Limits
 from conformance.checking.plans import MEDIUM, SHORT, Plan, Planner
 from conformance.graphs import graph_of
@@ -19,11 +21,12 @@ from conformance.recipes import RECIPES, Source
 from conformance.references.ball import Refused
 from conformance.references.formats import DTYPES, FORMATS
 from conformance.references.regions import work
-from conformance.signatures import Layout, Signature
+from conformance.signatures import Signature
 
 # Costs are in elements of input. A few steps of a definition cost as much as calling a kernel on one.
 _STEPS_PER_ELEMENT = 12
 _RECIPES_COST, _PATTERNS_COST = 2**17, 2**20  # for one signature
+_VAST = 2**19  # only stated sizes cost this much, and they leave many plans one signature
 _USUAL_SAMPLES, _LEAST_SAMPLES, _LEAST_PATTERNS = 12, 2, 6
 
 
@@ -39,6 +42,15 @@ class Batch:
     @property
     def samples(self) -> list[Sample]:
         return [*self.plain, *self.hard, *self.order_proof]
+
+
+@dataclass
+class _Progress:
+    """What a signature has had, so that a later plan with the same one adds only what is new."""
+
+    plain: list[Sample]
+    has_layouts: bool = False
+    patterns: Iterator[Sample] | None = None
 
 
 def cost_of(sample: Sample) -> int:
@@ -58,6 +70,7 @@ class Battery:
         self.is_float = DTYPES[dtype] in FORMATS
         self._names = recipe_names(limits, dtype, gradient)
         self._recipes = itertools.cycle(self._names)
+        self._vast: dict[tuple[str, int], _Progress] = {}
 
     def batches(self) -> Iterator[Batch]:
         for planned in self.planner.signatures():
@@ -71,40 +84,42 @@ class Battery:
 
     def _batch(self, plan: Plan, signature: Signature, length: int) -> Batch:
         limits, plain = self.limits, "ordinary" if self.is_float else "small_integers"
-        batch = Batch(length, [self._sample(signature, plain) for _ in range(2)])
-        base = batch.plain[0]
-        cost = cost_of(base)
+        if not (begun := self._vast.get(key := (repr(signature), length))):
+            begun = _Progress([self._sample(signature, plain) for _ in range(2)])
+            batch = Batch(length, begun.plain)
+        else:
+            batch = Batch(length)
+        base = begun.plain[0]
+        if (cost := cost_of(base)) > _VAST:
+            self._vast[key] = begun
         wanted = len(self._names) if plan.every_recipe or limits.operator.elementwise else _USUAL_SAMPLES
         room = (_PATTERNS_COST if plan.every_recipe else _RECIPES_COST) // cost
         batch.hard = [
             self._sample(signature, next(self._recipes))
             for _ in range(max(min(wanted, room), _LEAST_SAMPLES))
         ]
-        if plan.layouts:
+        if plan.layouts and not begun.has_layouts:
             batch.hard += self._laid_out(base)
+            begun.has_layouts = True
         if plan.patterns and length > max(SHORT) and self.is_float and not limits.operator.elementwise:
-            arranged = patterns.arranged(base, length, self.source)
+            is_first = begun.patterns is None
+            begun.patterns = begun.patterns or patterns.arranged(base, length, self.source)
             count = max(_PATTERNS_COST // cost, _LEAST_PATTERNS)
-            batch.hard += [within(limits, each) for each in itertools.islice(arranged, count)]
-            if self.exact_sums and length >= min(MEDIUM):
-                batch.order_proof = list(filter(limits.admits, _order_proof(batch)))
+            batch.hard += [within(limits, each) for each in itertools.islice(begun.patterns, count)]
+            if is_first and self.exact_sums and length >= min(MEDIUM):
+                batch.order_proof = list(filter(limits.admits, _order_proof(begun.plain, length)))
         return batch
 
     def _laid_out(self, base: Sample) -> Iterator[Sample]:
         """Each array alone, so that a finding can say which."""
         for name, array in base.values.items():
-            rank = getattr(array, "ndim", 0)
-            transposed = Layout((*range(rank - 2), rank - 1, rank - 2))
-            heads_first = Layout((*range(rank - 3), rank - 2, rank - 3, rank - 1))
-            channels_last = Layout((0, *range(2, rank), 1))
-            every = [Layout(step=2), Layout(gap=8), transposed, heads_first, channels_last]
-            samples = (base.relaid({name: layout}) for layout in every[: (0, 1, 3, 4, 5)[min(rank, 4)]])
+            samples = (base.relaid({name: layout}) for layout in other_layouts(np.ndim(array)))
             yield from filter(self.limits.admits, samples)
 
 
-def _order_proof(batch: Batch) -> Iterator[Sample]:
-    yield from order_proof_samples(batch.plain[0])
-    yield from patterns.nearly_constant(batch.plain[0], batch.length)
-    for base in batch.plain:
-        yield from patterns.sparse(base, batch.length, "last")
-        yield from patterns.sparse(base, batch.length, "apart")
+def _order_proof(plain: Sequence[Sample], length: int) -> Iterator[Sample]:
+    yield from order_proof_samples(plain[0])
+    yield from patterns.nearly_constant(plain[0], length)
+    for base in plain:
+        yield from patterns.sparse(base, length, "last")
+        yield from patterns.sparse(base, length, "apart")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from conformance import causes
 from conformance.cases import Sample
 from conformance.causes import Cause
 from conformance.checking import faults, memory, precision, refusals, suspects
@@ -19,6 +20,7 @@ from conformance.inquiry import Assessment
 from conformance.ranking import harm
 from conformance.reports.model import Coverage, Finding
 from conformance.shrinking import shrink
+from conformance.trends import trend_of
 from conformance.trials import Trial
 
 _MOST_CAUSES = 3
@@ -129,17 +131,31 @@ def _values(sitting: Sitting) -> Iterator[Blamed]:
         yield from _failures(sitting, failing) if failing else _hidden(sitting)
 
 
-def _mildest(group: Sequence[Assessment]) -> Blamed:
-    return max(group, key=lambda each: harm(each) / (each.trial.sample.call.size + 1) ** 0.1), [
-        each.trial for each in group
-    ]
+def _needs_only_narrow_steps(trial: Trial) -> bool:
+    answer = trial.answer
+    steps = replace(answer.tight, steps=storage_format(answer), limits="inputs")
+    return not answer.fit.passed and answer.fits((), steps).passed
+
+
+def _losses(sitting: Sitting) -> Iterator[Blamed]:
+    """Where steps round to 16 bits, their error fits other excuses by chance, which then show nothing."""
+    groups = {group[0].cause: group for group in _by_cause(sitting, "lossy")}
+    if narrow := groups.pop(causes.NARROW_INTERMEDIATES, []):
+        for group in groups.values():
+            narrow += [each for each in group if _needs_only_narrow_steps(each.trial)]
+            group[:] = [each for each in group if not _needs_only_narrow_steps(each.trial)]
+    for group in filter(
+        None, [[each._replace(cause=faults.NARROW_STEPS) for each in narrow], *groups.values()]
+    ):
+        shown = max(group, key=lambda each: harm(each) / (each.trial.sample.call.size + 1) ** 0.03)
+        yield shown, [each.trial for each in group]
 
 
 def findings_of(sitting: Sitting, empty: Coverage) -> tuple[Coverage, list[tuple[Finding, bytes, Trial]]]:
     """Each with the file of its witness, and its trial."""
     blamed = [*_errors(sitting), *_values(sitting), *_lapses(sitting)]
     # Beside a fault, what looks lossy is mostly that fault where it is small.
-    blamed = blamed or list(map(_mildest, _by_cause(sitting, "lossy")))
+    blamed = blamed or list(_losses(sitting))
     grades = {trial: each.grade for trial, each in sitting.assessments.items()}
     grades |= {trial: shown.grade for shown, trials in blamed for trial in trials if trial in grades}
     row = replace(
@@ -149,8 +165,10 @@ def findings_of(sitting: Sitting, empty: Coverage) -> tuple[Coverage, list[tuple
         grades=dict(Counter(grades.values())),
         skipped=dict(sitting.skipped),
     )
-    made = partial(finding, sitting.grader.subjects.usual, ())
-    return row, [
-        (*made(shown, row, count=min(max(len(trials), 1), row.cases), worst=harm(shown)), shown.trial)
-        for shown, trials in blamed
-    ]
+
+    def made(shown: Assessment, trials: Sequence[Trial]) -> tuple[Finding, bytes]:
+        count, trend = min(max(len(trials), 1), row.cases), trend_of(trials, sitting.assessments.values())
+        subject = sitting.grader.subjects.usual
+        return finding(subject, (), shown, row, count=count, worst=harm(shown), trend=trend)
+
+    return row, [(*made(shown, trials), shown.trial) for shown, trials in blamed]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import numpy as np
 
 from conformance import reruns
+from conformance.causes import Cause
 from conformance.checking import experiments, faults, lengths, memory, precision, suspects
 from conformance.checking.experiments import Found
 from conformance.checking.grading import Grader
@@ -57,6 +58,11 @@ def _leads(failing: Sequence[Trial]) -> list[Trial]:
     return [first, *others[:1]]
 
 
+def _bare_cause(trial: Trial) -> Cause:
+    cause = default_cause(trial.answer.fit)
+    return faults.REWORDED.get(cause.name, cause)
+
+
 def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Trial]) -> Iterator[Found | None]:
     leads = _leads(failing)
 
@@ -69,8 +75,7 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     if mismatched := [each for each in failing if each.answer.fit.mismatch]:
         found = suspects.best_suspect(grader, mismatched[:1], mismatched, (), vague=False)
         kind = mismatched[0].answer.fit.mismatch
-        bare = faults.MISMATCHES.get(kind or "") or default_cause(mismatched[0].answer.fit)
-        found = found or Found(bare, "", mismatched[0])
+        found = found or Found(_bare_cause(mismatched[0]), "", mismatched[0])
         yield found._replace(covers=lambda trial: trial.answer.fit.mismatch == kind)
     yield on_leads(experiments.strides, every=True)
     yield memory.unwritten_slab(grader, failing)
@@ -93,15 +98,18 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     narrow_sums = suspects.narrow_format(failing, sums=True) if all(map(_is_modest, leads)) else None
     narrow_sums = narrow_sums if narrow_sums and precision.is_near_on_few_terms(grader) else None
     yield narrow_sums and precision.narrow_accumulator(grader)
+    yield suspects.narrow_steps(grader, failing)
     yield suspects.narrow_format(failing, sums=False, range_only=not (plain or is_narrow))
     yield on_leads(experiments.out_of_range, every=True) if is_blank else None
     yield narrow_sums if plain else None
+    # Blocks that are combined wrongly would spoil ordinary values too. A sum that stalls may spare them.
+    yield precision.narrow_accumulator(grader) if is_narrow and not plain else None
     yield lengths.several_blocks(grader, leads[0]) if has_rows and is_narrow else None
     yield experiments.common_factor(grader, suspects.spread(plain, 6))
     yield None if plain else on_leads(experiments.out_of_range, every=True)
     if isolated := reruns.isolate(grader.subjects.usual, leads[0]):
         yield Found(*isolated, leads[0])
-    yield Found(default_cause(leads[0].answer.fit), _right_parts(grader, leads[0]), leads[0])
+    yield Found(_bare_cause(leads[0]), _right_parts(grader, leads[0]), leads[0])
 
 
 def _right_parts(grader: Grader, trial: Trial) -> str:

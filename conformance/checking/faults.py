@@ -31,13 +31,27 @@ OVERWRITTEN = Cause(
 )
 LAPSES = {each.name: each for each in (NO_ARRAY, INPUT_CHANGED, OUT_OF_BOUNDS, OVERWRITTEN)}
 
-MISMATCHES = {
-    "shape": causes.WRONG_SHAPE._replace(
-        remedy="Return the operator's results alone, and fix axis and keepdims in params."
-    ),
-    "dtype": causes.WRONG_DTYPE._replace(
-        remedy="Convert it. If another dtype is meant, check a wrapper that does."
-    ),
+NARROW_STEPS = causes.NARROW_INTERMEDIATES._replace(
+    explanation="A step is rounded to 16 bits, or a row's statistic is, such as its mean or logsumexp.",
+    remedy="Keep them in float32. To fail this, state intermediates='float32' (--intermediates float32).",
+)
+UNDECLARED_NARROW_STEPS = NARROW_STEPS._replace(
+    grade="wrong", remedy="Keep them in the dtype that intermediates= states, and round only the result."
+)
+# The author of a kernel has other remedies than the user of a library.
+REWORDED = {
+    each.name: each
+    for each in (
+        causes.WRONG_SHAPE._replace(
+            remedy="Return the operator's results alone, and fix axis and keepdims in params."
+        ),
+        causes.WRONG_DTYPE._replace(
+            remedy="Convert it. If another dtype is meant, check a wrapper that does."
+        ),
+        causes.UNEXPLAINED._replace(
+            remedy="Step through it on this input: --out stores it, and --no-isolate allows a debugger."
+        ),
+    )
 }
 UNWRITTEN = Cause(
     "unwritten-output",

@@ -1,4 +1,4 @@
-"""Values for a signature, within a kernel's limits."""
+"""Values and layouts for a signature, within a kernel's limits."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits, confi
 from conformance.checking.patterns import has_logits
 from conformance.recipes import RECIPES, Source, recipes_for
 from conformance.references.formats import DTYPES, FORMATS, Array
-from conformance.signatures import Signature
+from conformance.signatures import Layout, Signature
 
 
 def recipe_names(limits: Limits, dtype: str, gradient: bool) -> list[str]:
@@ -23,9 +23,19 @@ def recipe_names(limits: Limits, dtype: str, gradient: bool) -> list[str]:
     return [name for name in names if name not in left_out and not RECIPES[name].extreme]
 
 
+def other_layouts(rank: int) -> list[Layout]:
+    """The usual ways in which an array of this rank is not contiguous."""
+    transposed = Layout((*range(rank - 2), rank - 1, rank - 2))
+    heads_first = Layout((*range(rank - 3), rank - 2, rank - 3, rank - 1))
+    channels_last = Layout((0, *range(2, rank), 1))
+    every = [Layout(step=2), Layout(gap=8), transposed, heads_first, channels_last]
+    return every[: (0, 1, 3, 4, 5)[min(rank, 4)]]
+
+
+@np.errstate(invalid="ignore")
 def _usual(array: Array, masks: bool, gradient: bool) -> Array:
     """NaN stays in a forward case, and -inf where it masks."""
-    if array.dtype not in FORMATS:
+    if array.dtype not in FORMATS or float(np.abs(array).max(initial=0)) <= USUAL_LARGEST:
         return array
     values = array.astype(np.float64)
     is_beyond = (np.abs(values) > USUAL_LARGEST) & ~(masks & (values == -np.inf))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from conformance import causes
@@ -12,7 +12,7 @@ from conformance.checking.battery import cost_of
 from conformance.checking.kernels import Subjects
 from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, loosest, storage_format
 from conformance.evidence import SMALL
-from conformance.fits import Answer
+from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.inquiry import BLEMISH, EXCUSED, Assessment
 from conformance.references.arithmetic import Arithmetic
@@ -32,7 +32,7 @@ class Grader:
     def __init__(
         self, subjects: Subjects, plain: Sequence[Trial], bases: Sequence[tuple[Trial, int]], may_round: bool
     ) -> None:
-        self.subjects, self.plain, self.bases = subjects, set(plain), bases
+        self.subjects, self.plain, self.bases, self.may_round = subjects, set(plain), bases, may_round
         self._excuses: dict[Trial, Explanation | None] = {}
         self._known: dict[tuple[Variants, Arithmetic], Explanation] = {}
         self._has_failed = False
@@ -82,16 +82,27 @@ class Grader:
                 excuse = diagnosis.narrow_intermediates()
             if excuse:
                 return Assessment("lossy", trial, excuse.fit.conclusive, excuse.cause, EXCUSED)
-            if diagnosis.is_undecided:
+            if self._is_undecided(trial, diagnosis):
                 cause = causes.UNDECIDED
         self._has_failed = True
         return Assessment(cause.grade, trial, cause is not causes.UNDECIDED, cause)
 
+    def _honest_fits(self, trial: Trial, diagnosis: Diagnosis, arithmetic: Arithmetic) -> Iterator[Fit]:
+        formulas = [(), *((each,) for each in diagnosis.variants if each.cause.grade in PASSING)]
+        return (trial.answer.fits(each, arithmetic) for each in formulas)
+
     def _is_hopeless(self, trial: Trial, diagnosis: Diagnosis) -> bool:
         """Outside every allowance at once, which is quicker to see than that each one fails."""
         widest = self.allowance(trial.answer, trial.order_proof)
-        formulas = [(), *((each,) for each in diagnosis.variants if each.cause.grade in PASSING)]
-        return all(trial.answer.fits(each, widest).flags & OUTSIDE for each in formulas)
+        return all(fit.flags & OUTSIDE for fit in self._honest_fits(trial, diagnosis, widest))
+
+    def _is_undecided(self, trial: Trial, diagnosis: Diagnosis) -> bool:
+        """One row may need an excuse, while another is beyond what the reference can decide."""
+        widest = self.allowance(trial.answer, trial.order_proof)
+        granted = [widest, replace(widest, limits="inputs")] if self.rounds_steps else [widest]
+        return diagnosis.is_undecided or any(
+            fit.undecided for each in granted for fit in self._honest_fits(trial, diagnosis, each)
+        )
 
     def rerun(self, sample: Sample, like: Trial) -> Trial | None:
         trial = self.subjects.usual.trial(sample)

@@ -21,13 +21,17 @@ from conformance.checking.limits import Limits
 from conformance.graphs import graph_of
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
+from conformance.references.truth import Effort
 from conformance.signatures import Layout
-from conformance.trials import Declared, Subject
+from conformance.trials import Declared, Subject, Trial
 from conformance.truths import Reference
 from conformance.workers import Outcome
 
 OUTSIDE_LIMITS = "outside the stated limits"
 NO_GRADIENT = "no gradient: "
+
+# Only values beyond float64's range need more, in long products and exponentials. Short rows have those too.
+_EFFORT = Effort(verdicts=2**14, last_digits=2**13)
 
 
 class Request(NamedTuple):
@@ -176,6 +180,11 @@ class Kernel:
         return None
 
 
+class _Subject(Subject):
+    def trials(self, samples: Sequence[Sample], references: Sequence[Reference] = ()) -> list[Trial]:
+        return super().trials(samples, references or [Reference(each.call, _EFFORT) for each in samples])
+
+
 @dataclass(frozen=True)
 class Subjects:
     """A kernel, under the conditions that experiments need."""
@@ -207,7 +216,7 @@ class Subjects:
             return [next(found) if each else Outcome("skipped", message=OUTSIDE_LIMITS) for each in admitted]
 
         compiles = self.kernel.library.compiles
-        return Subject(
+        return _Subject(
             self.kernel.name, outcomes, lambda _: ("", ""), compiles=compiles, declared=self.declared
         )
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,31 +19,71 @@ from conformance.checking.patterns import Lines, axis_of, changed, data_names, h
 from conformance.diagnosis import loosest
 from conformance.evidence import SMALL
 from conformance.recipes import RECIPES, Source
+from conformance.references.ball import Apply, Ball, Sum, View, walk
 from conformance.references.formats import FORMATS, Array
+from conformance.references.functions.exponentials import EXP, EXP2
+from conformance.references.primitives import ADD, LOOSEN, MULTIPLY, SELECT
+from conformance.references.truth import Undecided
 from conformance.reruns import with_values
 from conformance.trials import Trial
+from conformance.truths import Reference
 
 _SHUFFLES, _LEAST_DIFFERING = 6, 3
 _LEAST_LENGTH, _VECTOR = 32, 64
 _FEW_BASES, _NEAR = 3, 2**-5
 _LEAST_DRAWS, _MOST_DRAWS = 8, 64
 _ENOUGH = 1000  # results in each quarter of a binade
+_PROPORTIONAL = (ADD, MULTIPLY, SELECT, LOOSEN)  # the steps between an exponential and its sum
 
 
-def _countable(trial: Trial, length: int, source: Source) -> Sample:
-    """Terms that no step rounds differently in another order, and whose sums float32 holds exactly."""
-    call = trial.sample.call
+def _sixteenths(source: Source, lines: Array) -> Array:
+    return source.whole(lines.size, 0, 31).reshape(lines.shape) / 16
 
-    def sixteenths(lines: Array) -> Array:
-        return source.whole(lines.size, 0, 31).reshape(lines.shape) / 16
 
-    changes: dict[str, Lines] = dict.fromkeys(data_names(trial.sample, length), sixteenths)
-    if "query" in call.arrays:  # then all weights are equal
-        sample = changed(trial.sample, length, changes)
-        return sample.with_arrays({**sample.call.arrays, "query": np.zeros_like(call.arrays["query"])})
-    if has_logits(call.operator):
-        changes[call.operator.inputs[0]] = lambda lines: np.where(sixteenths(lines) < 0.6, VANISHING, 0)
-    return changed(trial.sample, length, changes)
+def _level_or_masked(source: Source, lines: Array) -> Array:
+    return np.where(_sixteenths(source, lines) < 0.6, VANISHING, 0)
+
+
+def _countable(base: Sample, length: int, source: Source) -> Iterator[Sample]:
+    """Terms whose sums float32 holds exactly. The later ones are for operators that compute their logits."""
+    call, terms = base.call, partial(_sixteenths, source)
+    first, names = call.operator.inputs[0], data_names(base, length)
+    plain: dict[str, Lines] = dict.fromkeys(names, terms)
+    if "query" not in call.arrays:
+        logits = {first: partial(_level_or_masked, source)}
+        yield changed(base, length, plain | logits if has_logits(call.operator) else plain)
+        for idle in (np.zeros_like, np.ones_like):  # a bias, or a factor
+            yield changed(base, length, dict.fromkeys(set(names) - {"cotangent"}, idle) | logits)
+    sample = changed(base, length, plain)  # a query of zeros weighs all keys alike
+    yield sample.with_arrays({**sample.call.arrays, first: np.zeros_like(call.arrays[first])})
+
+
+def _exponentials(total: Sum) -> Iterator[Ball]:
+    """Those that the terms of a sum are multiples of."""
+
+    def passes_on(node: Ball) -> bool:
+        return isinstance(node, View) or (isinstance(node, Apply) and node.primitive in _PROPORTIONAL)
+
+    for node in walk(total.operands[0], into=passes_on):
+        if isinstance(node, Apply) and node.primitive in (EXP, EXP2):
+            yield node
+
+
+def _has_one_level(sample: Sample) -> bool:
+    """Whether each exponential that is summed is 0 or 1.
+
+    An online softmax rounds its terms relative to the largest logit so far, and that depends on their order.
+    """
+    graph, truth = Reference(replace(sample.call, cotangent=None)).truth()
+    sums = (node for node in walk(*graph.outputs) if isinstance(node, Sum) and node.primitive is ADD)
+    for node in (each for total in sums for each in _exponentials(total)):
+        try:
+            values = np.asarray(truth.rounded(node, np.dtype(np.float32), narrow=True))
+        except Undecided:
+            return False
+        if not ((values == 0) | (values == 1)).all():
+            return False
+    return True
 
 
 def _unshuffled(arrays: Sequence[Array | None], length: int, order: Array) -> list[Array | None]:
@@ -65,7 +107,8 @@ def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
         # The last elements stay, since a library may round them otherwise in the scalar tail of its loop.
         moved = length - min(_VECTOR, length // 4)
         order = np.concatenate([np.argsort(source.uniform(moved)), np.arange(moved, length)])
-        sample = _countable(base, length, source)
+        if not (sample := next(filter(_has_one_level, _countable(base.sample, length, source)), None)):
+            return
         shuffled = reindexed(sample, length, order)
         one, two = grader.rerun(sample, base), shuffled and grader.rerun(shuffled, base)
         if not one or not two or one.answer.fit.mismatch or two.answer.fit.mismatch:
@@ -87,8 +130,7 @@ def narrow_accumulator(grader: Grader) -> Found | None:
     for base, length in grader.bases:
         call = base.sample.call
         is_one_axis = all(array.shape.count(length) < 2 for array in call.flat)
-        is_known = call.operator.order_proof(call.arguments) is not None or bool(call.operator.variants)
-        if length < _LEAST_LENGTH or not is_one_axis or not is_known or not data_names(base.sample, length):
+        if length < _LEAST_LENGTH or not is_one_axis or not data_names(base.sample, length):
             continue
         if len(shown := list(_order_matters(grader, base, length))) >= _LEAST_DIFFERING:
             evidence = (

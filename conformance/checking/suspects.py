@@ -10,12 +10,13 @@ import numpy as np
 
 from conformance import causes
 from conformance.causes import Cause
+from conformance.checking import faults
 from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, outside
 from conformance.checking.grading import Grader
 from conformance.checking.mistakes import SUBTLE, mistakes_of
 from conformance.declarations import Variant
-from conformance.diagnosis import applicable, loosest, storage_format
+from conformance.diagnosis import Diagnosis, applicable, loosest, storage_format
 from conformance.evidence import SMALL
 from conformance.fits import Answer, Fit
 from conformance.references.arithmetic import Arithmetic
@@ -225,4 +226,16 @@ def narrow_format(failing: Sequence[Trial], *, sums: bool, range_only: bool = Fa
             return Found(causes.NARROW_ACCUMULATOR, evidence, failing[0])
         if not range_only and 2 * sum(fit(each, narrow, "flush").conclusive for each in tried) > len(tried):
             return Found(causes.NARROW_ARITHMETIC, evidence, failing[0])
+    return None
+
+
+def narrow_steps(grader: Grader, failing: Sequence[Trial]) -> Found | None:
+    """What would have passed as lossy, had wider intermediates not been declared."""
+    tried = [] if grader.may_round or grader.plain.isdisjoint(failing) else spread(failing)
+    if tried and all(
+        Diagnosis(each.answer, order_proof=each.order_proof).narrow_intermediates() for each in tried
+    ):
+        return Found(
+            faults.UNDECLARED_NARROW_STEPS, "The budget of 16-bit steps holds every failure.", tried[0]
+        )
     return None

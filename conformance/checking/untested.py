@@ -65,7 +65,7 @@ def untested(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> 
     elif not limits.broadcasts:
         notes.append("broadcasting")
     if undecided := sum(row.skipped.get(UNDECIDED, 0) for row in rows):
-        notes.append(f"{counted(undecided, 'case')} that {UNDECIDED}")
+        notes.append(f"{counted(undecided, 'case')} that {UNDECIDED} in time, as beyond float64's range")
     held = {
         name: limits.fixed.get(name, each.default)
         for name, each in operator.parameters.items()
