@@ -21,6 +21,7 @@ ANSWER_BYTES = 9  # at most, for a value and its flags
 _GPU_BLOCKS = 4  # a GPU needs larger ones to stay busy
 _MOST_POINTS = 2**20
 _PICKING_COST = 16  # elements of a whole pass that take as long as one that is picked
+_SORTING_COST = 512  # steps of a pass that take as long as finding the box for one element
 
 
 def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | None:
@@ -92,16 +93,25 @@ def _cutting_steps(in_arb: bool) -> int:
 
 def boxes_around(root: Ball, flags: Array, doubts: int, *, in_arb: bool) -> list[Box]:
     """Boxes that cover the elements in doubt; none if computing everything again is as cheap."""
-    small = _cutting_steps(in_arb)
-    points = (
-        device_of(flags).marked(flags, doubts, min(root.size // 2, _MOST_POINTS))
-        if work(root) > small
-        else None
-    )
-    if points is None:
+    small, device = _cutting_steps(in_arb), device_of(flags)
+    if work(root) <= small:
         return []
-    boxes = list(_split_up(root, points, 32 * small))
+    is_cheap = device.is_host and not in_arb  # so that sorting out many points would take longer than a pass
+    most = min(root.size // 2, _MOST_POINTS, work(root) // _SORTING_COST if is_cheap else _MOST_POINTS)
+    if (points := device.marked(flags, doubts, most)) is not None:
+        boxes = list(_split_up(root, points, 32 * small))
+    elif is_cheap and root.ndim > 1:
+        boxes = [_shadows(flags & doubts)]
+        if 2 * math.prod(map(len, boxes[0])) > root.size:
+            return []
+    else:
+        return []
     return boxes if in_arb or all(saves_memory(root, box) for box in boxes) else []
+
+
+def _shadows(marks: Array) -> Box:
+    axes = set(range(marks.ndim))
+    return [np.flatnonzero(marks.max(axis=tuple(axes - {axis}))) for axis in sorted(axes)]
 
 
 def _around(points: Array) -> Box:

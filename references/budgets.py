@@ -22,6 +22,7 @@ from conformance.references.primitives import (
     STORED,
     Local,
     Primitive,
+    either_special,
 )
 from conformance.references.scalar import (
     INF,
@@ -193,17 +194,16 @@ def _selected(tier: Tier, condition: Condition, a: Cell, b: Cell) -> Cell:
 
 def _merge_sums(tier: Tier, a: Cell, b: Cell) -> Cell:
     """Nothing is charged until the sum is closed, and its count is known."""
-    local = ADD.formula(tier, a.value, b.value)
+    value, own_error = tier.accumulate(a.value, b.value)
     # An overflow of the tier shows in the mass.
-    radius = a.radius + b.radius + where(tier.careful and local.special, 0.0, local.own_error)
-    return Cell(
-        local.value, radius, a.error + b.error, larger(a.risk, b.risk), a.mass + b.mass, a.count + b.count
-    )
+    is_special = tier.careful and either_special(tier, a.value, b.value)
+    radius = a.radius + b.radius + where(is_special, 0.0, own_error)
+    return Cell(value, radius, a.error + b.error, larger(a.risk, b.risk), a.mass + b.mass, a.count + b.count)
 
 
 def close(context: Context, fold: Primitive, total: Cell) -> Cell:
     if fold is ADD:
-        return _close_sum(context, total)
+        return _close_sum(context, total._replace(value=context.tier.closed(total.value)))
     return _close_product(context, total) if _tracks_factors(context, fold) else Cell(*total[:4])
 
 

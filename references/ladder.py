@@ -10,10 +10,18 @@ from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.formats import FLOAT32
 from conformance.references.plain import PlainArrays
-from conformance.references.primitives import DIVIDE, SQRT, STORED
+from conformance.references.primitives import ADD, DIVIDE, SQRT, STORED
 from conformance.references.questions import Evaluation, Question
 from conformance.references.regions import work
-from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FINITE_TIER, FLOAT64_TIER, HASTY_TIER, Tier
+from conformance.references.rounding import MAYBE_INEXACT
+from conformance.references.tiers import (
+    COMPENSATED_TIER,
+    DOUBLE_DOUBLE_TIER,
+    FINITE_TIER,
+    FLOAT64_TIER,
+    HASTY_TIER,
+    Tier,
+)
 
 _MOST_UNFUSED = 2**22
 _WORTH_FUSING = 2**19  # elements, from which a graph earns kernels of its own
@@ -36,6 +44,7 @@ class _Traits(NamedTuple):
     largest: int
     kinds: set[type]
     has_ties: bool  # results often lie exactly halfway, which only remainders can tell
+    has_additions: bool  # in a sum or a scan
 
 
 def _traits(root: Ball) -> _Traits:
@@ -48,7 +57,8 @@ def _traits(root: Ball) -> _Traits:
         has_long_sums = any(isinstance(node, Sum) and node.primitive.roundings for node in nodes)
         is_short = len(rounded) <= 2 and not has_long_sums and {DIVIDE, SQRT}.isdisjoint(rounded)
         has_ties = is_basic and (is_short or not kinds.isdisjoint((Scan, Ordering)))
-        root.memo[_Traits] = _Traits(max(node.size for node in nodes), kinds, has_ties)
+        has_additions = any(isinstance(node, Sum | Scan) and node.primitive is ADD for node in nodes)
+        root.memo[_Traits] = _Traits(max(node.size for node in nodes), kinds, has_ties, has_additions)
     return root.memo[_Traits]
 
 
@@ -76,8 +86,15 @@ def needs_fusing(root: Ball) -> bool:
 
 def ladder(root: Ball, question: Question, *, narrow: bool, fuses: bool) -> tuple[Rung, ...]:
     """Float64 can settle only what is `narrow`: computed in float32 or less."""
+    traits = _traits(root)
+    upper = (Rung(COMPENSATED_TIER), *_UPPER) if fuses and traits.has_additions else _UPPER
     if not narrow:
-        return _UPPER
+        return upper
     if not fuses or question.integer:
-        return Rung(FLOAT64_TIER), *_UPPER
-    return Rung(FINITE_TIER if _traits(root).has_ties else HASTY_TIER), Rung(FLOAT64_TIER), *_UPPER
+        return Rung(FLOAT64_TIER), *upper
+    return Rung(FINITE_TIER if traits.has_ties else HASTY_TIER), Rung(FLOAT64_TIER), *upper
+
+
+def next_rungs(rungs: tuple[Rung, ...], doubts: int) -> tuple[Rung, ...]:
+    """Only special values make the careful float64 tier worth a pass after the one with its remainders."""
+    return rungs[2:] if rungs[0].tier is FINITE_TIER and doubts == MAYBE_INEXACT else rungs[1:]

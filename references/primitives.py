@@ -52,13 +52,13 @@ class Primitive:
     jumps: bool = False
 
 
-def _either_special(tier: Tier, a: Number, b: Number) -> Condition:
+def either_special(tier: Tier, a: Number, b: Number) -> Condition:
     return negation(is_finite(tier.head(a)) & is_finite(tier.head(b)))
 
 
 def _add(tier: Tier, a: Number, b: Number) -> Local:
     value, own_error = tier.add(a, b)
-    return Local(value, lambda da, db: da + db, own_error, _either_special(tier, a, b))
+    return Local(value, lambda da, db: da + db, own_error, either_special(tier, a, b))
 
 
 def _subtract(tier: Tier, a: Number, b: Number) -> Local:
@@ -72,7 +72,7 @@ def _multiply(tier: Tier, a: Number, b: Number) -> Local:
     def spread(da: Scalar, db: Scalar) -> Scalar:
         return tier.times(size_a + da, db) + tier.times(size_b, da)
 
-    return Local(value, spread, own_error, _either_special(tier, a, b))
+    return Local(value, spread, own_error, either_special(tier, a, b))
 
 
 def _square(tier: Tier, x: Number) -> Local:
@@ -89,7 +89,7 @@ def _divide(tier: Tier, a: Number, b: Number) -> Local:
         nearest_zero = divisor - db * MARGIN
         return where(nearest_zero > 0, tier.over(da + tier.times(size, db), nearest_zero), INF)
 
-    return Local(value, spread, own_error, _either_special(tier, a, b) | (divisor == 0))
+    return Local(value, spread, own_error, either_special(tier, a, b) | (divisor == 0))
 
 
 def _sqrt(tier: Tier, x: Number) -> Local:

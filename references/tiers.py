@@ -63,6 +63,13 @@ class Tier(ABC):
     @abstractmethod
     def floor(self, x: Number) -> Number: ...
 
+    def accumulate(self, total: Number, term: Number) -> Rounded:
+        """Like `add`, but the result may serve only as a total or a term again, until it is `closed`."""
+        return self.add(total, term)
+
+    def closed(self, total: Number) -> Number:
+        return total
+
     def negate(self, x: Number) -> Number:
         return self.number(-self.head(x), -self.tail(x))
 
@@ -240,7 +247,26 @@ class DoubleDouble(Tier):
         return _normalised(head, where(head == x[0], floor(x[1]), 0.0))
 
 
+class Compensated(DoubleDouble):
+    """For long sums: the tail collects the remainders, and no addition waits for it to be normalised.
+
+    The tail then grows with the number of terms, and so does what it loses to the radius.
+    """
+
+    name = "compensated"
+
+    def accumulate(self, total: Number, term: Number) -> Rounded:
+        head, carry = exact_sum(total[0], term[0])
+        carry, first = (carry, 0.0) if type(term[1]) is float and term[1] == 0 else exact_sum(carry, term[1])
+        tail, second = exact_sum(total[1], carry)
+        return (head, tail), abs(first) + abs(second)
+
+    def closed(self, total: Number) -> Number:
+        return _normalised(*total)
+
+
 FLOAT64_TIER = Float64()
 FINITE_TIER = FiniteFloat64()
 HASTY_TIER = HastyFloat64()
+COMPENSATED_TIER = Compensated()
 DOUBLE_DOUBLE_TIER = DoubleDouble()

@@ -27,11 +27,12 @@ from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.formats import FLOAT64, Array, DType
 from conformance.references.gpu.arrays import Postponed
 from conformance.references.gpu.card import Card
-from conformance.references.ladder import Rung, has_sums, is_bulk, is_narrow, ladder, needs_fusing
+from conformance.references.ladder import Rung, has_sums, is_bulk, is_narrow, ladder, needs_fusing, next_rungs
 from conformance.references.plain import PlainArrays, device_of
 from conformance.references.questions import Answer, Evaluation, Question
 from conformance.references.regions import picking, region, work
 from conformance.references.rounding import INEXACT, MAYBE_INEXACT, MAYBE_OUTSIDE, OUTSIDE
+from conformance.references.tiers import COMPENSATED_TIER
 
 _SUBNORMAL = math.ulp(0.0)
 
@@ -46,6 +47,7 @@ class Effort(NamedTuple):
     verdicts: int = 2**21
     last_digits: int = 2**21  # where no pass or failure hinges on them
     compiles: bool = True  # a large graph may get kernels of its own
+    settles_all: bool = False  # go on after a failure, to find every element that fails
 
 
 class Comparison(NamedTuple):
@@ -64,7 +66,7 @@ class _Climb:
     def note(self, union: int) -> int:
         """Take in some elements' flags, and return those that must still be settled."""
         if union & INEXACT:
-            self.doubts &= 0 if union & OUTSIDE else MAYBE_OUTSIDE
+            self.doubts &= 0 if union & OUTSIDE and not self.effort.settles_all else MAYBE_OUTSIDE
         return union & self.doubts
 
     def can_afford(self, steps: int, doubts: int) -> bool:
@@ -190,17 +192,21 @@ class Truth:
         return self.effort.compiles and is_bulk(root, question.arithmetic)
 
     def _climb(self, root: Ball, climb: _Climb, got: Array | None, rungs: tuple[Rung, ...]) -> Answer:
-        answer = self._in_blocks(root, climb.question, got, rungs[0], self._fuses(root, climb.question))
+        fuses = self._fuses(root, climb.question)
+        if rungs[0].tier is COMPENSATED_TIER and not fuses:  # a small part has no long sums to speed up
+            rungs = rungs[1:]
+        answer = self._in_blocks(root, climb.question, got, rungs[0], fuses)
         doubts = climb.note(_union(answer.flags))
         if not doubts or len(rungs) == 1:
             return answer
-        in_arb = rungs[1].tier is None
+        rungs = next_rungs(rungs, doubts)
+        in_arb = rungs[0].tier is None
         if (points := scattered_points(root, answer.flags, doubts, in_arb=in_arb)) is not None:
             picked = picking(root, len(points[0]))
             if not in_arb or climb.can_afford(work(picked.root), doubts):
                 truth = Truth(self.plain | picked.bind(self.plain.__getitem__, points), self.effort)
                 answer.values[points], answer.flags[points] = truth._climb(
-                    picked.root, climb, None if got is None else got[points], rungs[1:]
+                    picked.root, climb, None if got is None else got[points], rungs
                 )
             return answer
         boxes = boxes_around(root, answer.flags, doubts, in_arb=in_arb)
@@ -208,12 +214,12 @@ class Truth:
             return answer
         if not boxes:
             del answer
-            return self._climb(root, climb, got, rungs[1:])
+            return self._climb(root, climb, got, rungs)
         for box in boxes:
             truth, cut = self._within(root, box)
             place = np.ix_(*box)
             answer.values[place], answer.flags[place] = truth._climb(
-                cut, climb, None if got is None else got[place], rungs[1:]
+                cut, climb, None if got is None else got[place], rungs
             )
         return answer
 

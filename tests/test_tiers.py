@@ -11,7 +11,13 @@ from conformance.references.ball import Input, rsqrt, sqrt, square
 from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.formats import FLOAT32
 from conformance.references.plain import PlainArrays
-from conformance.references.tiers import DOUBLE_DOUBLE_TIER, FINITE_TIER, FLOAT64_TIER, HASTY_TIER
+from conformance.references.tiers import (
+    COMPENSATED_TIER,
+    DOUBLE_DOUBLE_TIER,
+    FINITE_TIER,
+    FLOAT64_TIER,
+    HASTY_TIER,
+)
 
 COUNT = 1500
 
@@ -68,3 +74,22 @@ class TestEnclosures:
 def test_radii_are_as_fine_as_the_tier(tier, bits):
     for _, low, high in enclosures(tier, lambda a, b, c: sqrt(abs(a * b / c)), operands(60)):
         assert high - low < high * Fraction(1, 2**bits)
+
+
+@pytest.mark.parametrize("reach", [2, 60, 500])
+@pytest.mark.parametrize("fuses", [False, True])
+def test_compensated_sums_enclose_the_true_ones(reach, fuses):
+    a, b, _ = arrays = operands(reach)
+    x, y, _ = inputs = [Input((COUNT,), (), np.dtype(float)) for _ in arrays]
+    plain = PlainArrays(dict(zip(inputs, arrays, strict=True)))
+    evaluation = CompiledEvaluation(COMPENSATED_TIER, Arithmetic(FLOAT32, FLOAT32), plain, fuses=fuses)
+    products = np.array([Fraction(each) * Fraction(other) for each, other in zip(a, b, strict=True)])
+    for terms, true in ((x, np.array([*map(Fraction, a)])), (x * y, products)):
+        for node, totals in ((terms.cumsum(0), true.cumsum()), (terms.sum(keepdims=True), [true.sum()])):
+            planes = evaluation.planes(node)
+            assert np.array_equal(planes["head"] + planes["tail"], planes["head"])
+            assert np.all(planes["radius"] < 2.0**-85 * float(abs(true).sum()))
+            for total, head, tail, radius in zip(
+                totals, *map(planes.get, ("head", "tail", "radius")), strict=True
+            ):
+                assert abs(Fraction(head) + Fraction(tail) - total) <= Fraction(radius) * Fraction(1025, 1024)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from conformance.references.cpu.branches import Branch, Step, branched
 from conformance.references.cpu.llvm import Function, literal, vector, vector_lanes
-from conformance.references.cpu.movers import plane_offset
+from conformance.references.cpu.movers import as_double, plane_offset
 from conformance.references.kernels import SETTINGS, Kernel
 
 _ARITHMETIC = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "negative": "fneg"}
@@ -105,7 +105,7 @@ class Form(NamedTuple):
     narrow: bool = False  # its totals fit one vector, and so stay in the processor's registers
     wide: bool = False  # it takes several vectors at once, so that each step has others to overlap with
     uniform: tuple[int, ...] = ()  # these have one lane only
-    direct: tuple[tuple[int, str], ...] = ()  # these hold the address of a run of "float" or "double"
+    direct: tuple[tuple[int, str], ...] = ()  # these hold the address of a run of floats of this type
 
 
 class _Printer:
@@ -147,10 +147,9 @@ class _Printer:
             planes = [
                 p for p in self.kernel.reads[n] if f"{p}{n}" in self.used and n not in self.form.uniform
             ]
-            if (n, "float") in self.form.direct:
-                floats = self.code.load("float", self.lanes, self.inputs[n], *lane)
-                own = vector("float", self.lanes)
-                loaded = {"head": self.code.value(f"fpext {own} {floats} to {self.values.double}")}
+            if element := dict(self.form.direct).get(n):
+                run = self.code.load(element, self.lanes, self.inputs[n], *lane)
+                loaded = {"head": as_double(self.code, element, self.lanes, run)}
             else:
                 loaded = self.load(self.inputs[n], planes, *lane)
             self.values.numbers |= {f"{plane}{n}": value for plane, value in loaded.items()}

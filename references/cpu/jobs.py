@@ -29,7 +29,6 @@ _WIDTH = 64  # running totals kept side by side: enough to hide the latency of a
 _WIDE = 256  # lanes in a tile
 _SHORT_TERM = 40  # operations
 _PLAIN = compiler.Form()
-_DIRECT = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
 
 @dataclass(frozen=True)
@@ -218,7 +217,7 @@ class _Encoder:
         planes = planes_read(layout.dtype, layout.planes, self.kernels.tier)
         direct = ""
         if may_spare and planes == ("head",) and self.is_one_run(layout, placement):
-            direct = _DIRECT.get(layout.dtype, "")
+            direct = movers.float_element(layout.dtype) or ""
         kind = code.POINT if direct else code.LOAD_ONE if uniform else code.LOAD
         self.move(kind, register, buffer, layout, placement, picks)
         if not self.fuses:  # its kernels read every plane

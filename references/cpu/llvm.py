@@ -143,9 +143,13 @@ def _processor() -> tuple[str, str, str, tuple[int, ...]]:
     return binding.get_process_triple(), binding.get_host_cpu_name(), features, binding.llvm_version_info
 
 
+def has_feature(name: str) -> bool:
+    return f"+{name}," in f"{_processor()[2]},"
+
+
 def vector_lanes() -> int:
     """Float64s in a vector register, or in two narrow ones."""
-    return 8 if "+avx512f" in _processor()[2] else 4
+    return 8 if has_feature("avx512f") else 4
 
 
 def _new_machine() -> Any:

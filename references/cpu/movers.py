@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from conformance.references.cpu.llvm import Function, literal, vector, vector_lanes
+from conformance.references.cpu.llvm import Function, has_feature, literal, vector, vector_lanes
 from conformance.references.cpu.sweep import PLANE_STRIDE
-from conformance.references.formats import FORMATS, Array, DType
+from conformance.references.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, Array, DType
 from conformance.references.kernels import PLANES
 
 
@@ -16,8 +16,32 @@ def plane_offset(plane: str) -> int:
     return PLANES.index(plane) * PLANE_STRIDE
 
 
+@cache
+def float_element(dtype: DType) -> str | None:
+    """The LLVM type that holds a format, if the processor can widen it without a table."""
+    names = {FLOAT64: "double", FLOAT32: "float", BFLOAT16: "i16"}
+    if has_feature("f16c"):
+        names[FLOAT16] = "half"
+    return names.get(FORMATS[dtype]) if dtype in FORMATS else None
+
+
+def as_double(code: Function, element: str, lanes: int, x: str) -> str:
+    if element == "i16":  # bfloat16, the upper half of a float
+        words = vector("i32", lanes)
+        bits = code.value(f"zext {vector('i16', lanes)} {x} to {words}")
+        bits = code.value(f"shl {words} {bits}, {literal('i32', 16, lanes)}")
+        x = code.value(f"bitcast {words} {bits} to {vector('float', lanes)}")
+    elif element == "half":
+        x = code.value(f"fpext {vector('half', lanes)} {x} to {vector('float', lanes)}")
+    return (
+        x
+        if element == "double"
+        else code.value(f"fpext {vector('float', lanes)} {x} to {vector('double', lanes)}")
+    )
+
+
 def _is_tabled(dtype: DType) -> bool:
-    return dtype in FORMATS and dtype.itemsize <= 2
+    return dtype in FORMATS and not float_element(dtype)
 
 
 @cache
@@ -30,9 +54,7 @@ def widening_table(dtype: DType) -> Array | None:
 
 
 def _element(dtype: DType) -> str:
-    if dtype in FORMATS and not _is_tabled(dtype):
-        return "double" if dtype.itemsize == 8 else "float"
-    return f"i{8 * dtype.itemsize}"
+    return float_element(dtype) or f"i{8 * dtype.itemsize}"
 
 
 def _widened(code: Function, dtype: DType, lanes: int, x: str, has_tail: bool) -> dict[str, str]:
@@ -41,7 +63,7 @@ def _widened(code: Function, dtype: DType, lanes: int, x: str, has_tail: bool) -
     if _is_tabled(dtype):
         return {"head": code.load("double", 1, code.pointer("%table"), code.value(f"zext {own} {x} to i64"))}
     if dtype in FORMATS:
-        return {"head": x if own == double else code.value(f"fpext {own} {x} to {double}")}
+        return {"head": as_double(code, _element(dtype), lanes, x)}
     if dtype.kind == "b":
         own, x = vector("i1", lanes), code.value(f"icmp ne {own} {x}, zeroinitializer")
     convert = "sitofp" if dtype.kind == "i" else "uitofp"
@@ -87,7 +109,7 @@ def mover_address(dtype: DType, *, loads: bool, has_tail: bool = False) -> int:
     The lanes come in runs of `run`, each of which starts at its entry of `offsets`, in bytes, and
     then steps by `stride` elements: 1 or 0. No byte of memory outside the runs is touched.
     """
-    assert loads or not _is_tabled(dtype), "narrow floats are stored as float32"
+    assert loads or dtype not in FORMATS or dtype.itemsize > 2, "narrow floats are stored as float32"
     element, full = _element(dtype), vector_lanes()
     code = Function(
         f"{'load' if loads else 'store'}_{element}", "count run stride register memory offsets table"
