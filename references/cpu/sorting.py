@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 import numpy as np
 from numba import njit
 
+from conformance.references.cpu.caching import cached
 from conformance.references.cpu.intrinsics import LINE, exchange
 from conformance.references.cpu.threads import on_all_cores
 from conformance.references.formats import FORMATS, Array
@@ -18,7 +19,8 @@ _NETWORK_LENGTH = 256  # for each row, up to as many as fit a vector: beyond it,
 _TASK = 2**16  # elements
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _to_keys(row: Array, sign: int, infinity: int) -> None:
     """Unsigned integers that order as the values do, with every NaN last. `infinity` is 0 for integers."""
     for at in range(len(row)):
@@ -28,14 +30,16 @@ def _to_keys(row: Array, sign: int, infinity: int) -> None:
         row[at] = ~word if is_negative else word | sign if infinity else word ^ sign
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _from_keys(row: Array, sign: int, infinity: int) -> None:
     for at in range(len(row)):
         key = np.uint64(row[at])
         row[at] = ~key if infinity and not key & sign else key ^ sign
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _sort_keys(row: Array, spare: Array, counts: Array) -> None:
     """Least significant byte first, skipping bytes that all keys share."""
     length = len(row)
@@ -61,7 +65,8 @@ def _sort_keys(row: Array, spare: Array, counts: Array) -> None:
         row[at] = spare[at]
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _sort_rows(rows: Array, sign: int, infinity: int) -> None:
     spare, counts = np.empty(rows.shape[1], rows.dtype), np.empty((rows.itemsize, 256), np.uint64)
     for row in rows:
@@ -82,7 +87,8 @@ def _network(length: int) -> Array:
     return np.concatenate(pairs) * LINE
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _sort_side_by_side(rows: Array, sign: int, infinity: int, network: Array) -> None:
     """A row to each lane of a vector."""
     length, lanes = rows.shape[1], LINE // rows.itemsize
@@ -104,7 +110,8 @@ def _sort_side_by_side(rows: Array, sign: int, infinity: int, network: Array) ->
                 some[lane, at] = table[at, lane]
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _rank_rows(rows: Array, ordered: Array, ranks: Array, sign: int, infinity: int) -> None:
     length = rows.shape[1]
     taken = np.empty(length, np.int64)

@@ -8,6 +8,7 @@ This loop is compiled once; it reaches each primitive through its address.
 import numpy as np
 from numba import njit
 
+from conformance.references.cpu.caching import cached
 from conformance.references.cpu.intrinsics import call, pointer, prefetch
 from conformance.references.formats import Array
 
@@ -35,7 +36,8 @@ HEADER = 11
 _SHORTEST_RUN = 8  # below this, a loop per run costs more than an address per lane
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _position(index: int, extents: Array, tile: Array, first: int, last: int, origin: Array) -> None:
     for axis in range(last - 1, first - 1, -1):
         tiles = -(-extents[axis] // tile[axis])
@@ -43,7 +45,8 @@ def _position(index: int, extents: Array, tile: Array, first: int, last: int, or
         index //= tiles
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _lay_out(tile: Array, strides: Array, offsets: Array, every: int) -> tuple[int, int]:
     """The length and step of the lanes' runs, and the offset in bytes of each run, or of `every` lane.
 
@@ -68,14 +71,16 @@ def _lay_out(tile: Array, strides: Array, offsets: Array, every: int) -> tuple[i
     return run, step
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _merge(kernel: int, count: int, width: int, total: int, other: int, pair: Array) -> None:
     """`pair` has room for the places of the two operands, and then holds the address of the settings."""
     pair[0], pair[1] = total // 8, other // 8
     call(kernel, (count, width, 0, 0, np.int64(pair.ctypes.data), pair[2], 0))
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _clear(register: int, lanes: int) -> None:
     planes = pointer(register, np.float64)
     for lane in range(0, lanes, 8):  # whole vectors, which spares a call of memset for each plane
@@ -84,7 +89,8 @@ def _clear(register: int, lanes: int) -> None:
                 planes[plane * PLANE_STRIDE + lane + at] = 0.0
 
 
-@njit(cache=True, inline="always")
+@cached
+@njit(inline="always")
 def _fetch_ahead(address: int, previous: int, size: int) -> None:
     """The next tile lies as far on again. The processor foresees that only if tiles follow without a gap."""
     if address - previous > size:
@@ -92,7 +98,8 @@ def _fetch_ahead(address: int, previous: int, size: int) -> None:
             prefetch(2 * address - previous + byte)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached
+@njit(nogil=True, error_model="numpy")
 def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: int, totals: int) -> None:
     """Do tiles `first` to `last` of the kept axes. buffers[0] is the address of the settings.
 
