@@ -146,7 +146,7 @@ def finding(
         evidence=shown.evidence,
         count=count,
         cases=row.cases,
-        harm=round(worst * reach(row, count), 3),
+        harm=round(worst * reach(row, count, trial), 3),
         composed=trial.outcome.composed,
         expression=trial.outcome.expression,
         witness=witness,

@@ -1,10 +1,10 @@
 """What a gate or a diff found, as plain data. `gate.json` holds these fields."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from conformance.reports.model import Finding
+from conformance.reports.stored import json_text
 
 FORMAT = 1
 KINDS = {  # in the order in which they are shown
@@ -86,9 +86,8 @@ class Comparison:
         return VERDICTS[self.status]
 
     def to_json(self) -> str:
-        data = {"format": FORMAT, "verdict": self.verdict} | asdict(self)
-        data["changes"] = [asdict(change) | {"blocks": self.blocks(change)} for change in self.changes]
-        return json.dumps(data, indent=1, allow_nan=False) + "\n"
+        changes = [vars(change) | {"blocks": self.blocks(change)} for change in self.changes]
+        return json_text({"format": FORMAT, "verdict": self.verdict, **vars(self), "changes": changes})
 
 
 def ranked(changes: Iterable[Change]) -> list[Change]:

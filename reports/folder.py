@@ -12,8 +12,7 @@ from typing import Any
 
 from conformance.reports.html import render_html
 from conformance.reports.model import Results
-from conformance.reports.privacy import private
-from conformance.reports.stored import write_together
+from conformance.reports.stored import json_text, write_together
 
 PAGE = "index.html"
 RESULTS = "results.json"
@@ -22,7 +21,7 @@ PARTIAL = "partial"
 WITNESS_PATH = re.compile(rf"{WITNESSES}/[^/\\\0]+\.npz")
 # Near the top of each file, so that a later command can tell it from a stranger's.
 _MAKERS = {
-    PAGE: re.compile(rb'<meta name="generator" content="numerical-conformance ?(\w*)">'),
+    PAGE: re.compile(rb'<meta name="generator" content="numerical-conformance (\w+)">'),
     RESULTS: re.compile(rb'\A{\s*"generator": "numerical-conformance (\w+)"'),
 }
 
@@ -65,14 +64,14 @@ def check_folder(out: Path, command: str) -> None:
         _check_maker(out / name, command)
 
 
-def _check_maker(path: Path, command: str) -> None:
+def _check_maker(path: Path, *commands: str) -> None:
     check_ours(path)
     if path.exists():
         with path.open("rb") as file:
             found = _MAKERS[path.name].search(file.read(1024))
         if not found:
             raise _not_ours(path)
-        if (maker := found[1].decode() or "run") != command:
+        if (maker := found[1].decode()) not in commands:
             raise FileExistsError(
                 f"{str(path.parent)!r} holds a report of 'conformance {maker}'. Choose another --out."
             )
@@ -84,10 +83,8 @@ def write_folder(out: Path, command: str, page: str, data: Mapping[str, Any]) ->
     `page` is from `render_page` with the same `command`. `data` must be strict JSON: no NaN, no infinity.
     """
     check_folder(out, command)
-    text = json.dumps(
-        private({"generator": f"numerical-conformance {command}", **data}), indent=1, allow_nan=False
-    )
-    write_together({RESULTS: f"{text}\n".encode(), PAGE: page.encode(errors="backslashreplace")}, out)
+    text = json_text({"generator": f"numerical-conformance {command}", **data})
+    write_together({RESULTS: text.encode(), PAGE: page.encode(errors="backslashreplace")}, out)
     return out / PAGE
 
 
@@ -110,7 +107,7 @@ def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Pa
     # A witness's name holds a hash of its content, so one that is already there stays.
     files = {name: data for name, data in witnesses.items() if not os.path.lexists(out / name)}
     files[RESULTS] = results.to_json().encode()
-    files[PAGE] = render_html(results).encode(errors="backslashreplace")  # messages may hold lone surrogates
+    files[PAGE] = render_html(results).encode()
     write_together(files, out)
 
     # The new report is whole by now. Leftovers that will not go are no reason to fail.
@@ -126,7 +123,7 @@ def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Pa
 def _earlier_report(folder: Path) -> _Earlier | None:
     """Raises FileExistsError if a name that a report needs is taken by something else."""
     page, results = folder / PAGE, folder / RESULTS
-    _check_maker(page, "run")
+    _check_maker(page, "run", "check")
     check_ours(results)
     if not results.exists():
         return _Earlier(finished=True, witnesses=frozenset()) if page.exists() else None

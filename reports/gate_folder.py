@@ -46,7 +46,7 @@ def write_comparison(comparison: Comparison, witnesses: dict[str, bytes], out: P
     files[DATA] = comparison.to_json().encode()
     files[JUNIT] = gate_text.junit(comparison)
     files[SUMMARY] = gate_text.markdown(comparison).encode()
-    files[folder.PAGE] = render_comparison(comparison).encode(errors="backslashreplace")
+    files[folder.PAGE] = render_comparison(comparison).encode()
     write_together(files, out)
     with contextlib.suppress(OSError):
         folder.remove(out, earlier - witnesses.keys())

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from conformance.reports.changes import KINDS, Change, Comparison
+from conformance.reports.privacy import private
 from conformance.reports.terminal import describe_finding, printable
 from conformance.reports.wording import counted, first_few
 
@@ -120,6 +121,7 @@ def _table(changes: Sequence[Change]) -> Iterator[str]:
 
 
 def markdown(comparison: Comparison) -> str:
+    comparison = private(comparison)
     blocks = [f"## Numerical gate. {headline(comparison)}", _prose(extent(comparison))]
     blocks += map(_prose, gap_lines(comparison)[:_MARKDOWN_ROWS])
     for title, changes in sections(comparison).items():
@@ -140,6 +142,7 @@ def _in_full(changes: Sequence[Change]) -> str:
 
 def junit(comparison: Comparison) -> bytes:
     """A suite for each target, and a test for each operator."""
+    comparison = private(comparison)
     changes, gaps = defaultdict(list), defaultdict(list)
     for change in comparison.changes:
         changes[change.target, change.operator].append(change)

@@ -1,10 +1,9 @@
 """What a run found, as plain data. `results.json` holds exactly these fields."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from conformance.reports.stored import Unreadable, check_format, json_in
+from conformance.reports.stored import Unreadable, check_format, json_in, json_text
 
 FORMAT = 1
 GRADES = ("exact", "accurate", "lossy", "convention", "wrong", "error", "undecided")
@@ -146,9 +145,14 @@ class Results:
         """All that was asked for ran, though that may be only one shard."""
         return self.shard.finished if self.shard else not self.partial
 
+    @property
+    def is_check(self) -> bool:
+        """Its targets are users' functions."""
+        return self.profile == "check"
+
     def to_json(self) -> str:
         """Strict JSON: a NaN or an infinity in a numeric field raises ValueError."""
-        return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"
+        return json_text({"format": self.format} | vars(self))
 
     @classmethod
     def from_json(cls, text: str) -> Self:

@@ -8,6 +8,7 @@ from conformance.reports.model import PASSING, Coverage, Finding, Results
 
 # Unlike GRADES, this puts a proven failure before a failure to decide.
 WORST_FIRST = ("wrong", "error", "convention", "undecided", "lossy", "accurate", "exact")
+_SYMPTOMS = ("unexplained", "wrong-shape", "wrong-dtype")
 
 
 def library_of(target: str) -> str:
@@ -53,26 +54,37 @@ def group_findings(findings: Iterable[Finding]) -> list[Group]:
     """Groups ranked by their most harmful finding, whatever order the findings came in."""
     groups: defaultdict[tuple[str, str, bool, str], list[Finding]] = defaultdict(list)
     for finding in sorted(findings, key=lambda f: (-f.harm, WORST_FIRST.index(f.grade), f.id)):
-        # Nothing shows that two unexplained operators share a cause, so they get a line each.
-        operator = finding.operator if finding.cause == "unexplained" else ""
+        # Nothing shows that two operators share a cause where only the symptom is known.
+        operator = finding.operator if finding.cause in _SYMPTOMS or finding.grade == "error" else ""
         groups[library_of(finding.target), finding.cause, finding.composed, operator].append(finding)
     return [Group(members) for members in groups.values()]
 
 
-def count_causes(results: Results, groups: list[Group]) -> dict[str, Counter[str]]:
-    """For each library, its groups by grade. A composed operator is not the library's doing."""
-    counts: dict[str, Counter[str]] = {library_of(target): Counter() for target in results.targets}
-    for group in groups:
-        counts.setdefault(group.library, Counter())["composed" if group.lead.composed else group.grade] += 1
-    return counts
+@dataclass(frozen=True)
+class Library:
+    name: str
+    causes: dict[str, int]  # by grade, worst first
+    composed: int  # causes in operators that the suite composed, which are not the library's doing
+    operators: list[str]  # that lead its failing causes, most harmful first
+    conclusive: int  # cases: "no findings" means nothing without it
 
 
-def count_conclusive(results: Results) -> Counter[str]:
-    """By library: "no findings" means nothing without it."""
-    counts = Counter[str]()
-    for row in results.coverage:
-        counts[library_of(row.target)] += row.conclusive
-    return counts
+def libraries(results: Results, groups: list[Group]) -> list[Library]:
+    """The one with the most harmful finding first."""
+    found = []
+    for name in dict.fromkeys([*(group.library for group in groups), *map(library_of, results.targets)]):
+        own = [group for group in groups if group.library == name and not group.lead.composed]
+        grades = Counter(group.grade for group in own)
+        found.append(
+            Library(
+                name,
+                {grade: grades[grade] for grade in WORST_FIRST if grades[grade]},
+                sum(group.library == name for group in groups) - len(own),
+                list(dict.fromkeys(group.lead.operator for group in own if group.grade not in PASSING)),
+                sum(row.conclusive for row in results.coverage if library_of(row.target) == name),
+            )
+        )
+    return found
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from conformance.reports.privacy import private
+
 TRUNCATED = "it is truncated. Restore it, or make it again"
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 
@@ -27,6 +29,21 @@ def read_text(path: Path) -> str:
         line = text.count("\n", 0, conflict.start()) + 1
         raise Unreadable(f"it has a merge conflict at line {line}. Resolve it, or take one side whole")
     return text
+
+
+def json_text(data: dict[str, Any]) -> str:
+    """Strict and private JSON, of plain data and dataclasses, with a line for each row of a list."""
+    encode = json.JSONEncoder(allow_nan=False, default=vars).encode
+
+    def spread(value: object) -> str:
+        return (
+            "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]"
+            if value and isinstance(value, list)
+            else encode(value)
+        )
+
+    fields = private(data)
+    return "{\n" + ",\n".join(f" {encode(name)}: {spread(value)}" for name, value in fields.items()) + "\n}\n"
 
 
 def json_in(text: str) -> Any:

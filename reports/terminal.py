@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 from conformance.reports import wording
 from conformance.reports.model import Finding, Results
 from conformance.reports.overview import WORST_FIRST, Group, group_findings
+from conformance.reports.privacy import private
 
 ROWS = 24
 COLUMNS = 100
@@ -22,7 +23,7 @@ def summary(results: Results, report_path: Path) -> str:
     head = [wording.extent(results), f"{headline}: {by_grade}." if groups else f"{headline}.", ""]
 
     foot = _absences(wording.absences(results))
-    foot += (f"Left out: {note.partition(': ')[0]}" for note in results.left_out)
+    foot += (f"Left out: {note}" for note in wording.left_out(results))
     if results.environment.emulated:
         foot.append(wording.EMULATED)
     if results.partial:
@@ -41,6 +42,7 @@ def summary(results: Results, report_path: Path) -> str:
 
 def describe_finding(finding: Finding, folder: Path | None = None) -> str:
     """One finding in full. One from the report in `folder` ends with the command that replays it."""
+    finding = private(finding)
     title = [finding.grade.upper(), finding.operator, finding.target, finding.dtype]
     if finding.gradient:
         title.append("gradient")

@@ -4,19 +4,27 @@ import shlex
 from pathlib import Path
 
 from conformance.reports.model import Finding, Results
-from conformance.reports.overview import summarize
+from conformance.reports.overview import Group, summarize
 
 PARTIAL = "The run was interrupted: cases that did not run may hide more findings."
 EMULATED = "No GPU ran conformance:cuda: its CUDA source was built for the host and ran on the CPU."
+_LONGEST_CALL = 60  # characters
+_VERBS = {
+    "wrong": "is wrong",
+    "error": "fails",
+    "convention": "follows another convention",
+    "lossy": "loses accuracy",
+    "undecided": "cannot be judged",
+}
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def first_few(names: list[str], limit: int) -> str:
+def first_few(names: list[str], limit: int, between: str = ", ") -> str:
     rest = f" +{len(names) - limit}" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    return between.join(names[:limit]) + rest
 
 
 def extent(results: Results) -> str:
@@ -45,6 +53,44 @@ def absences(results: Results) -> dict[str, str]:
 
 def headline(findings: int, causes: int) -> str:
     return f"{counted(findings, 'finding')} from {counted(causes, 'cause')}" if findings else "No findings"
+
+
+def title(results: Results, causes: int) -> str:
+    """A check's page names what was checked."""
+    text = headline(len(results.findings), causes) + " (partial)" * results.partial
+    return (
+        f"{first_few(results.targets, 2)} as {first_few(results.operators, 2)}: {text}"
+        if results.is_check
+        else text
+    )
+
+
+def left_out(results: Results) -> list[str]:
+    """Without their details."""
+    return [note.partition(": ")[0] for note in results.left_out]
+
+
+def place(finding: Finding) -> str:
+    return finding.operator + " gradient" * finding.gradient
+
+
+def also(group: Group) -> str:
+    """What follows the dtype of a line's first finding."""
+    operators, dtypes = group.operators[1:], group.dtypes[1:]
+    return f" +{len(dtypes)}" * bool(dtypes) + f"; also {first_few(operators, 2)}" * bool(operators)
+
+
+def example(finding: Finding) -> str:
+    witness = finding.witness
+    is_brief = 0 < len(finding.expression) <= _LONGEST_CALL
+    call = "gradient of " * finding.gradient + finding.expression if is_brief else witness.call
+    if finding.grade == "error" or witness.true in ("", witness.got):  # the explanation says it
+        return call
+    return f"{call} gives {witness.got}, not {witness.true}"
+
+
+def bug_title(finding: Finding) -> str:
+    return f"{finding.target}: {place(finding)} {_VERBS[finding.grade]} in {finding.dtype}"
 
 
 def witness_facts(finding: Finding) -> list[tuple[str, str]]:
@@ -76,6 +122,17 @@ def cause_facts(finding: Finding) -> list[tuple[str, str]]:
 
 def replay_command(finding: Finding, folder: Path = Path()) -> str:
     return finding.replay or shlex.join(["conformance", "replay", str(folder / finding.witness.path)])
+
+
+def extraction(finding: Finding) -> str:
+    """A command that copies the reproducer from results.json to a file."""
+    code = (
+        'import json, sys; findings = json.load(open("results.json"))["findings"];'
+        ' print(next(each["reproducer"] for each in findings if each["id"] == sys.argv[1]))'
+    )
+    return (
+        f"{shlex.join(['python', '-X', 'utf8', '-c', code, finding.id])} > {shlex.quote(f'{finding.id}.py')}"
+    )
 
 
 def _filled(*facts: tuple[str, str]) -> list[tuple[str, str]]:

@@ -7,11 +7,15 @@ from dataclasses import replace
 import pytest
 from sample_results import finding, hostile, sample
 
-from conformance.reports.model import Coverage, Results
-from conformance.reports.overview import count_causes, group_findings, summarize
+from conformance.reports.model import Coverage, Results, Trend
+from conformance.reports.overview import group_findings, libraries, summarize
+
+PLOTTED = finding(trend=Trend("elements", [[3.0, None]], [[2.0, 0.5]]))
 
 
-@pytest.mark.parametrize("results", [sample(), hostile(sample()), sample(0, partial=True)])
+@pytest.mark.parametrize(
+    "results", [sample(), hostile(sample()), sample(0, partial=True), sample(findings=[PLOTTED])]
+)
 def test_json_round_trip(results: Results) -> None:
     text = results.to_json()
     assert Results.from_json(text) == results
@@ -51,7 +55,8 @@ def test_unexplained_operators_stay_apart() -> None:
 
 def test_a_composed_finding_does_not_count_against_the_library() -> None:
     groups = group_findings([finding(), finding(operator="normalize", composed=True)])
-    assert count_causes(sample(), groups)["jax"] == {"wrong": 1, "composed": 1}
+    jax = libraries(sample(), groups)[0]
+    assert (jax.name, jax.causes, jax.composed, jax.operators) == ("jax", {"wrong": 1}, 1, ["var"])
 
 
 def test_order_does_not_depend_on_arrival() -> None:

@@ -1,4 +1,4 @@
-// The buttons that copy a finding's reproducer, replay command or bug report.
+// The buttons that copy a block of code, or a finding's bug report.
 "use strict";
 
 function fenced(text, language) {
@@ -14,21 +14,26 @@ function factLines(scope) {
     .join("\n");
 }
 
+const prose = (text) => text.replace(/\s+/g, " ").replace(/[\\`*_[\]<>|&~$@#]/g, "\\$&");
+
+function bugReport(body) {
+  const script = body.querySelector(".reproducer pre")?.textContent;
+  return [
+    `## ${prose(body.dataset.title)}`,
+    prose(body.querySelector(".prose dd").textContent),
+    "### To reproduce",
+    "The script exits 1 while the problem is there, and 0 once it is gone.",
+    script ? fenced(script, "python") : "(Attach the script: it is too long to paste.)",
+    "### Actual and expected",
+    fenced(factLines(body), "text"),
+    "### Environment",
+    fenced(factLines(document.getElementById("environment")), "text"),
+  ].join("\n\n");
+}
+
 const copyable = {
-  next: (_, button) => button.parentElement.nextElementSibling.textContent,
-  reproducer: (finding) => finding.querySelector(".reproducer").textContent,
-  replay: (finding) => finding.querySelector(".replay").textContent,
-  bug(finding) {
-    const title = [...finding.querySelector("summary").children].map((part) => part.textContent).join("  ");
-    return [
-      "### What happens",
-      fenced(`${title}\n${factLines(finding)}`, "text"),
-      "### To reproduce",
-      fenced(copyable.reproducer(finding), "python"),
-      "### Environment",
-      fenced(factLines(document.getElementById("environment")), "text"),
-    ].join("\n\n");
-  },
+  next: (button) => button.parentElement.nextElementSibling.textContent,
+  bug: (button) => bugReport(button.closest(".body")),
 };
 
 async function copy(text) {
@@ -52,7 +57,7 @@ document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (!button) return;
   const label = (button.dataset.label ??= button.textContent);
-  const copied = await copy(copyable[button.dataset.copy](button.closest(".finding"), button));
+  const copied = await copy(copyable[button.dataset.copy](button));
   button.textContent = copied ? "Copied" : "Could not copy";
   setTimeout(() => (button.textContent = label), 1500);
 });
