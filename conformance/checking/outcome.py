@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from conformance.checking.caveats import caveats
 from conformance.reports import wording
 from conformance.reports.model import PASSING, Finding, Results
 from conformance.reports.notebook import findings_card
@@ -50,22 +51,17 @@ class Check:
     def describe(self, replay: Callable[[Finding], str] | None = None) -> str:
         """One screen. It ends with the command that `replay` gives for the main failure."""
         main = next(iter(self.failures), None)
+        if not main:
+            lines = [f"PASSED  {self._headline()}", *caveats(self.findings, self.untested)]
+            return "\n".join(map(printable, lines))
         others = [each for each in self.findings if each is not main]
-        lines = [f"{'PASSED' if self.passed else 'FAILED'}  {self._headline()}"]
+        lines = [f"FAILED  {self._headline()}"]
         for each in others[:_MOST_OTHERS]:
             what = f"{each.grade} {each.dtype}{' gradient' * each.gradient}"
-            lines.append(
-                textwrap.shorten(f"{what}: {each.cause}: {each.explanation}", COLUMNS - 7, placeholder="...")
-            )
-            lines[-1] = f"  {'also ' * bool(main)}{lines[-1]}"
+            why = f"{what}: {each.cause}: {each.explanation}"
+            lines.append(f"  also {textwrap.shorten(why, COLUMNS - 7, placeholder='...')}")
         if len(others) > _MOST_OTHERS:
             lines.append(f"  and {wording.counted(len(others) - _MOST_OTHERS, 'more finding')}")
-        if not main:
-            notes = (
-                textwrap.wrap(each, COLUMNS, initial_indent="  untested: ", subsequent_indent=" " * 12)
-                for each in self.untested
-            )
-            return "\n".join(map(printable, [*lines, *(line for note in notes for line in note)]))
         shown = replace(main, replay=replay(main)) if replay else main
         return "\n".join([*map(printable, lines), describe_finding(shown)])
 
