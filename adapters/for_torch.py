@@ -36,7 +36,7 @@ def to_gpu(tensor):  # .cuda() alone would close the gaps between elements
     return memory.cuda().as_strided(tensor.shape, tensor.stride())"""
 
 _MATMUL = "torch.backends.cuda.matmul"
-_SWITCHES = (
+SWITCHES = (
     attribute(f"{_MATMUL}.allow_tf32", "tf32", TF32, "float32", default=False),
     attribute("torch.backends.cudnn.allow_tf32", "cudnn-tf32", TF32, "float32", default=True),
     *(
@@ -112,7 +112,7 @@ class Torch(Adapter):
     environments = MappingProxyType({device: {"TORCHINDUCTOR_COMPILE_THREADS": "1"} for device in devices})
     forget = lines("torch.cuda.empty_cache()", 'if "_dynamo" in vars(torch): torch.compiler.reset()')
     touch_gpu = '(torch.ones(1, device="cuda") + 1).item()'
-    switches = _SWITCHES
+    switches = SWITCHES
 
     def settings(self, call: Call) -> str:
         return f"torch.set_num_threads({call.threads})"

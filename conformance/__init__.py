@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from conformance.api import assert_conforms, judge, reference
+    from conformance.auditing.api import audit
     from conformance.checking.api import check
     from conformance.checking.outcome import Check
     from conformance.custom import operator
@@ -14,12 +15,14 @@ if TYPE_CHECKING:
     from conformance.references.ball import Refused
     from conformance.references.gpu.devices import NoDevice
     from conformance.references.truth import Undecided
+    from conformance.reports.audits import Audit
     from conformance.testing.expectations import xfail
     from conformance.testing.items import as_test
     from conformance.verdicts import Verdict
 
 __version__ = "0.1.0"
 __all__ = [
+    "Audit",
     "Check",
     "Identity",
     "NoDevice",
@@ -29,6 +32,7 @@ __all__ = [
     "Verdict",
     "as_test",
     "assert_conforms",
+    "audit",
     "check",
     "identify",
     "judge",
@@ -39,6 +43,7 @@ __all__ = [
 
 # Importing the package must cost nothing, so each name is fetched on first use.
 _HOMES = {
+    "Audit": "reports.audits",
     "Check": "checking.outcome",
     "Identity": "identifying.facts",
     "NoDevice": "references.gpu.devices",
@@ -47,6 +52,7 @@ _HOMES = {
     "UsageError": "errors",
     "Verdict": "verdicts",
     "as_test": "testing.items",
+    "audit": "auditing.api",
     "check": "checking.api",
     "identify": "identifying.api",
     "operator": "custom",

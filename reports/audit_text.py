@@ -26,6 +26,13 @@ def outcome(audit: Audit) -> str:
     return "PASSED" if audit.passed else "FAILED" if audit.failures else "INCONCLUSIVE"
 
 
+def headline(audit: Audit) -> str:
+    failing = {(each.module, each.backward) for each in audit.failures}
+    if failing:
+        return f"{counted(len(failing), 'layer')} of {len(audit.layers):,} failed"
+    return "no layer failed" if audit.passed else "no call could be judged conclusively"
+
+
 def extent(audit: Audit) -> str:
     ways = "forward and backward" if any(each.backward for each in audit.layers) else "forward"
     return (
@@ -38,7 +45,7 @@ def notes(audit: Audit) -> Iterator[str]:
     if audit.error is not None:
         yield f"The first output is off by {size(audit.error)} of its size, against a float64 run."
     if audit.restarts:
-        yield f"The float64 run could not follow {first_few(audit.restarts)}, so inherited errors are too low."
+        yield f"The float64 run could not follow {first_few(audit.restarts, 3)}, so inherited errors are too low."
 
 
 def by_cause(audit: Audit) -> list[list[AuditFinding]]:
@@ -50,14 +57,17 @@ def by_cause(audit: Audit) -> list[list[AuditFinding]]:
 
 def facts(finding: AuditFinding) -> dict[str, str]:
     rows = {"cause": f"{finding.cause}: {finding.explanation}", "evidence": finding.evidence}
-    return {label: text for label, text in (finding.example | rows | {"remedy": finding.remedy}).items() if text}
+    return {
+        label: text for label, text in (finding.example | rows | {"remedy": finding.remedy}).items() if text
+    }
 
 
-def by_call(audit: Audit) -> dict[tuple[str, str], list[Unjudged]]:
-    groups = defaultdict(list)
-    for each in audit.unjudged:
-        groups[each.call, each.reason].append(each)
-    return groups
+def own(layer: Layer) -> float | None:
+    return layer.own
+
+
+def error_in(name: str) -> Callable[[Layer], float | None]:
+    return lambda layer: None if name in layer.overflows else layer.in_16_bits[name]
 
 
 def worst(audit: Audit, error: Callable[[Layer], float | None], count: int = _SHOWN) -> list[Layer]:
@@ -66,19 +76,15 @@ def worst(audit: Audit, error: Callable[[Layer], float | None], count: int = _SH
 
 def narrow_formats(audit: Audit) -> dict[str, tuple[list[Layer], list[Layer]]]:
     """For each, the layers that would overflow, and of the rest those that would lose most."""
-
-    def losing(name: str) -> list[Layer]:
-        return worst(audit, lambda each: None if name in each.overflows else each.in_16_bits[name])
-
     return {
-        name: ([each for each in audit.layers if name in each.overflows], losing(name))
+        name: ([each for each in audit.layers if name in each.overflows], worst(audit, error_in(name)))
         for name in audit.layers[0].in_16_bits
         if name != audit.dtype
     }
 
 
-def _places(items: Sequence[Layer | AuditFinding | Unjudged]) -> str:
-    return first_few([place(each) for each in items])
+def places(items: Sequence[Layer | AuditFinding | Unjudged], most: int = 3) -> str:
+    return first_few([place(each) for each in items], most)
 
 
 def _findings(audit: Audit) -> Iterator[str]:
@@ -87,39 +93,46 @@ def _findings(audit: Audit) -> Iterator[str]:
         if first in audit.failures:
             yield f"{first.grade.upper()}  {place(first)}  {first.call}".rstrip()
             yield from (f"  {label:9} {text}" for label, text in facts(first).items())
-            yield from [f"  {'also':9} {_places(rest)}"] * bool(rest)
+            yield from [f"  {'also':9} {places(rest)}"] * bool(rest)
         else:
-            yield f"{first.grade}  {first.call or 'layer'} in {_places([first, *rest])}"
+            yield f"{first.grade}  {first.call or 'layer'} in {places([first, *rest])}"
             yield f"  {first.cause}: {first.explanation}"
     if groups[2 * _SHOWN :]:
         yield f"... and {counted(len(groups) - 2 * _SHOWN, 'more cause')} in the report."
 
 
 def _errors(audit: Audit) -> Iterator[str]:
-    layers = worst(audit, lambda each: each.own)
+    layers = worst(audit, own)
     width = max([17, *(len(place(each)) + 2 for each in layers)])
     yield from [f"{'Largest own error':{width}}  {'own':8} inherited"] * bool(layers)
     yield from (f"  {place(each):{width}}{size(each.own):8} {size(each.inherited)}" for each in layers)
     yield from notes(audit)
 
 
-def _in_16_bits(audit: Audit) -> Iterator[str]:
+def overflows(name: str, layers: list[Layer], most: int = 3) -> str:
+    if not layers:
+        return f"In {name}, nothing would overflow."
+    first = layers[0]
+    return f"In {name}, {places(layers, most)} would overflow: {first.largest_in} gives {first.largest:.3g}."
+
+
+def in_16_bits(audit: Audit) -> Iterator[str]:
     for name, (overflowing, losing) in narrow_formats(audit).items():
-        if overflowing:
-            first = overflowing[0]
-            yield f"In {name}, {_places(overflowing)} would overflow: {first.largest_in} gives {first.largest:.3g}."
-        else:
-            yield f"In {name}, nothing would overflow."
+        yield overflows(name, overflowing)
         if losing:
-            yield "  Loses most: " + ", ".join(f"{place(each)} {size(each.in_16_bits[name])}" for each in losing[:3])
+            losses = (f"{place(each)} {size(each.in_16_bits[name])}" for each in losing[:3])
+            yield f"  Loses most: {', '.join(losses)}"
 
 
-def _unjudged(audit: Audit) -> Iterator[str]:
-    for (call, reason), items in by_call(audit).items():
+def unjudged(audit: Audit, most: int = 3) -> Iterator[str]:
+    groups = defaultdict(list)
+    for each in audit.unjudged:
+        groups[each.call, each.reason.removesuffix(".")].append(each)
+    for (call, reason), items in groups.items():
         calls = counted(sum(each.count for each in items), "call")
-        yield f"Not judged: {calls} of {call} in {_places(items)}, since {reason.removesuffix('.')}."
+        yield f"Not judged: {calls} of {call} in {places(items, most)}, since {reason}."
 
 
 def summary(audit: Audit) -> str:
-    parts = ("\n".join(part(audit)) for part in (_findings, _errors, _in_16_bits, _unjudged))
+    parts = ("\n".join(part(audit)) for part in (_findings, _errors, in_16_bits, unjudged))
     return "\n\n".join([f"{outcome(audit)}  {extent(audit)}", *filter(None, parts)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ from conformance.reports import audit_text, plots
 from conformance.reports.folder import write_folder
 from conformance.reports.html import render_page
 from conformance.reports.model import FORMAT, PASSING
+from conformance.reports.notebook import Entry, card
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,32 @@ class Audit:
     def __repr__(self) -> str:
         return audit_text.summary(self)
 
+    def _repr_html_(self) -> str:
+        entries = [
+            Entry(
+                first.grade,
+                f"{first.cause}: {audit_text.places(group)}",
+                [*audit_text.facts(first).items()],
+                [],
+            )
+            for group in audit_text.by_cause(self)
+            for first in group[:1]
+        ]
+        errors = [
+            (
+                audit_text.place(each),
+                f"{audit_text.size(each.own)}; inherited {audit_text.size(each.inherited)}",
+            )
+            for each in audit_text.worst(self, audit_text.own)
+        ]
+        notes = (
+            line
+            for part in (audit_text.notes, audit_text.in_16_bits, audit_text.unjudged)
+            for line in part(self)
+        )
+        state, tables = audit_text.outcome(self).lower(), {"Largest own error": errors}
+        return card(state, audit_text.extent(self), tables=tables, entries=entries, notes=notes)
+
     def to_data(self) -> dict[str, Any]:
         """Strict JSON: an infinite error is the string "inf"."""
         totals = {name: getattr(self, name) for name in ("passed", "calls", "judged", "conclusive")}
@@ -114,11 +142,20 @@ class Audit:
 
     def to_html(self) -> str:
         charts = [_chart(self, backward) for backward in sorted({each.backward for each in self.layers})]
-        return render_page("audit.html", command="audit", audit=self, text=audit_text, charts=charts)
+        return render_page(
+            "audit.html", command="audit", audit=self, text=audit_text, charts=charts, bars=_bars
+        )
 
     def write(self, folder: str | PathLike[str]) -> Path:
         """Write index.html and results.json, and return the page's path."""
         return write_folder(Path(folder), "audit", self.to_html(), self.to_data())
+
+
+def _bars(title: str, layers: list[Layer], error: Callable[[Layer], float | None]) -> plots.Bars:
+    errors = [error(each) or 0.0 for each in layers]
+    return plots.bars(
+        title, plots.Axis("relative error"), list(map(audit_text.place, layers)), {"error": errors}
+    )
 
 
 def _chart(audit: Audit, backward: bool) -> plots.Chart:

@@ -28,7 +28,9 @@ class _Auditor:
         self.backups, self.tallies = backups, Tallies()
         self.shadows = Shadows(dtype, self.tallies.errors_of)
         self.watcher = Watcher(model, self._on_call, on_exit=self._on_exit)
-        self.promises = Promises(lambda what, graded: self.tallies.note_finding(self.watcher.frame, what, graded))
+        self.promises = Promises(
+            lambda what, graded: self.tallies.note_finding(self.watcher.frame, what, graded)
+        )
         self.widenings = Widenings(lambda tensor: self.shadows.widen(tensor, self.watcher.frame))
 
     def _on_call(self, call: AtenCall, frame: Frame) -> Any:

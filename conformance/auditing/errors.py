@@ -48,7 +48,10 @@ class Errors:
     def add(self, real: Tensor, local: Tensor, carried: Tensor, narrow: dict[str, Tensor]) -> None:
         wide = real.double()
         squares = self._squares(wide, local, carried, narrow)
-        if not math.isfinite(squares["own"] + squares["total"]) or squares["size"] >= torch.finfo(real.dtype).max:
+        if (
+            not math.isfinite(squares["own"] + squares["total"])
+            or squares["size"] >= torch.finfo(real.dtype).max
+        ):
             is_finite = local.isfinite() & ~is_mask(local, real.dtype)
             self.loses_range |= bool((is_finite & ~wide.isfinite()).any())
             kept = is_finite & carried.isfinite() & ~is_mask(carried, real.dtype)

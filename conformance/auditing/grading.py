@@ -113,7 +113,9 @@ class _Inquiry:
             return None
         named = self.found.cause.grade not in PASSING and self.found.cause.name != causes.UNEXPLAINED.name
         cause = self.found.cause if named and not self.found.verdict.likely else NOT_THE_KERNEL  # type: ignore[union-attr]
-        return self.blaming(cause, "Two more calls on the same inputs agree with each other, and not with it.")
+        return self.blaming(
+            cause, "Two more calls on the same inputs agree with each other, and not with it."
+        )
 
     def _switched(self) -> Graded | None:
         """`lossy` if the result is all that the switch promises, and else `wrong`."""
@@ -143,11 +145,16 @@ class _Inquiry:
         return None
 
     def _not_the_order(self) -> Graded | None:
-        if self.found.cause.name != causes.SUMMATION_ORDER.name or self.step.operator.name not in _BY_INTEGERS:
+        if (
+            self.found.cause.name != causes.SUMMATION_ORDER.name
+            or self.step.operator.name not in _BY_INTEGERS
+        ):
             return None
         exact = graded(answer_to(_rerun(_whole_numbers(self.call))))
         if exact.cause.grade in PASSING and exact.cause.name != causes.SUMMATION_ORDER.name:
-            return self.blaming(self.found.cause, "It is within the tight budget where all partial sums are exact.")
+            return self.blaming(
+                self.found.cause, "It is within the tight budget where all partial sums are exact."
+            )
         cause = causes.UNEXPLAINED if exact.cause.grade in PASSING else exact.cause
         return self.blaming(cause, "It also fails on whole numbers, whose sums are exact in any order.")
 

@@ -211,7 +211,9 @@ class Shadows:
             self._errors_of(owner).add(tensor, shadows[LOCAL], shadows[CARRIED], narrow)
 
     def close(self, frame: Frame, outputs: Iterable[Tensor]) -> None:
-        self.hand_over((each for each in outputs if (found := self._found(each)) and found.owner is frame), None)
+        self.hand_over(
+            (each for each in outputs if (found := self._found(each)) and found.owner is frame), None
+        )
         self._widened.pop(frame, None)
         for found in self._owned.pop(frame, ()):
             if found.owner is frame:

@@ -55,7 +55,9 @@ class _Tally:
         if self.errors.loses_range:
             return [*found, self.finding("", OUT_OF_RANGE, "")]
         if not self.backward and not self.unjudged and own > _MOST_ROUNDINGS * self.errors.unit:
-            evidence = f"Its own error is {own:.2g}, or {own / self.errors.unit:,.0f} roundings of its result."
+            evidence = (
+                f"Its own error is {own:.2g}, or {own / self.errors.unit:,.0f} roundings of its result."
+            )
             return [*found, self.finding("", LOSES_DIGITS, evidence)]
         return found
 

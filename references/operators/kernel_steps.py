@@ -1,4 +1,4 @@
-"""Steps inside frameworks' layers and backward passes, which the catalogue does not list. An audit meets them."""
+"""Steps inside layers and backward passes, which an audit meets and the catalogue does not list."""
 
 from __future__ import annotations
 

@@ -25,11 +25,9 @@ _UNARY = {
     "sgn": kernel_steps.sign,
     "sign": kernel_steps.sign,
 }
+_ALIKE_BINARY = "floor_divide fmod hypot logaddexp maximum minimum remainder xlogy"
 _BINARY = {
-    **{
-        name: name
-        for name in ["floor_divide", "fmod", "hypot", "logaddexp", "maximum", "minimum", "remainder", "xlogy"]
-    },
+    **{name: name for name in _ALIKE_BINARY.split()},
     "atan2": "arctan2",
     "mul": "multiply",
 }
