@@ -77,7 +77,7 @@ def place(finding: Finding) -> str:
 def also(group: Group) -> str:
     """What follows the dtype of a line's first finding."""
     operators, dtypes = group.operators[1:], group.dtypes[1:]
-    return f" +{len(dtypes)}" * bool(dtypes) + f"; also {first_few(operators, 2)}" * bool(operators)
+    return f" +{len(dtypes)}" * bool(dtypes) + f"; also {first_few(operators, 1)}" * bool(operators)
 
 
 def example(finding: Finding) -> str:

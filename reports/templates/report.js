@@ -199,7 +199,6 @@ more.addEventListener("click", () => {
 window.addEventListener("hashchange", followAddress);
 
 form.hidden = false;
-list.classList.add("scripted");
 fold();
 followAddress();
 inTurn(() => lines[0].element.open && fill(lines[0]));
