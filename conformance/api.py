@@ -81,18 +81,29 @@ def assert_conforms(
     verdict = verdict_on(answer, strict=strict)
     if verdict.passed:
         return verdict
-    found = difference(answer, verdict.place)
-    rows = {
+    arrays = {
         name: "; ".join(map(array_text, list(leaves(value))[:3]))
         for name, value in answer.call.arrays.items()
     }
-    rows |= {"at": found.where, "got": found.got, "true": found.true, "error": found.error}
-    rows |= {
-        "likely" if verdict.likely else "cause": f"{verdict.cause}: {verdict.explanation}",
-        "remedy": verdict.remedy,
-    }
-    lines = [f"  {label:8} {text}" for label, text in rows.items() if text]
-    raise AssertionError("\n".join([f"{verdict.grade.upper()}  {answer.call}", *lines]))
+    raise AssertionError(verdict_text(answer, verdict, arrays | verdict_rows(answer, verdict)))
+
+
+def verdict_rows(answer: Answer, verdict: Verdict) -> dict[str, str]:
+    """The worst element and the cause, by label."""
+    found = difference(answer, verdict.place)
+    rows = {"at": found.where, "got": found.got, "true": found.true, "error": found.error}
+    rows["likely" if verdict.likely else "cause"] = (
+        f"{verdict.cause}: {verdict.explanation}" if verdict.cause else ""
+    )
+    return {label: text for label, text in (rows | {"remedy": verdict.remedy}).items() if text}
+
+
+def verdict_text(answer: Answer, verdict: Verdict, rows: dict[str, str]) -> str:
+    width = max(8, *map(len, rows))
+    lines = (
+        f"  {label:{width}} {text}".replace("\n", "\n" + " " * (width + 3)) for label, text in rows.items()
+    )
+    return "\n".join([f"{verdict.grade.upper()}  {answer.call}", *lines])
 
 
 def _glanced(

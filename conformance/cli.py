@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from conformance import __version__
-from conformance.arguments import gates, kernels, surveys
+from conformance.arguments import dumps, gates, kernels, surveys
 from conformance.errors import UsageError, unknown_name
 
 
@@ -31,7 +31,7 @@ def parsers() -> tuple[_Parser, dict[str, _Parser]]:
         command.set_defaults(handler=f"conformance.{handler}")
         return command
 
-    for group in (surveys, kernels, gates):
+    for group in (surveys, kernels, dumps, gates):
         group.declare(add)
     return parser, commands.choices
 
@@ -41,6 +41,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if words and not words[0].startswith("-") and words[0] not in commands:
         raise unknown_name("command", words[0], commands)
     arguments, rest = parser.parse_known_args(words or ["--help"])
+    while "tensors" in arguments and rest and not rest[0].startswith("-"):  # files that follow an option
+        arguments.tensors = [*arguments.tensors, rest.pop(0)]
     if rest and rest[0].startswith("-"):
         raise unknown_name(
             "option", rest[0].partition("=")[0], commands[arguments.command]._option_string_actions

@@ -1,7 +1,7 @@
 """Tensors in .npy, .npz and safetensors files, named as FILE[:KEY][@DTYPE]. Nothing is ever unpickled.
 
-An array is a read-only map of its file, and may be unaligned. Only two kinds are copied into memory:
-compressed members, and data in the other byte order.
+An array is a read-only map of its file, and may be unaligned. Three kinds are copied into memory:
+compressed members, data in the other byte order, and floats that @DTYPE narrows.
 """
 
 from __future__ import annotations
@@ -109,6 +109,13 @@ def may_be_bits(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype.itemsize <= 2
 
 
+def narrowed(array: Array, dtype: DType) -> Array | None:
+    """The array that was widened to give this one, if there is one."""
+    with np.errstate(all="ignore"):
+        narrow = array.astype(dtype)
+        return narrow if not ((narrow != array) & (array == array)).any() else None
+
+
 def _typed(address: Address, read: Callable[[], _Stored], default: DType | None) -> Array:
     """@DTYPE always holds. `default` holds for bare bits and short integers, if it has their width."""
     with _reading(address):
@@ -125,13 +132,18 @@ def _typed(address: Address, read: Callable[[], _Stored], default: DType | None)
             )
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder())
+        if dtype in FORMATS and array.dtype in FORMATS and dtype.itemsize < array.itemsize:
+            if (narrow := narrowed(array, dtype)) is None:
+                raise _Unreadable(
+                    f"holds {array.dtype} values that are not {dtype} values. Leave out '@{dtype}'"
+                )
+            return narrow
         if dtype is not None and (
             dtype.itemsize != array.itemsize or (array.dtype in FORMATS and array.dtype != dtype)
         ):
             held = array.dtype if has_dtype else f"values of {8 * array.itemsize} bits"
             raise _Unreadable(
-                f"holds {held}, not {dtype}. '@' says what bare bits or integers of the same width stand "
-                "for, and converts nothing"
+                f"holds {held}, not {dtype}. '@' is for a dtype's bits, or its values in a wider float"
             )
         return array if dtype is None else array.view(dtype)
 

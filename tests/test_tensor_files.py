@@ -122,7 +122,7 @@ def test_a_dtype_that_is_not_recorded_is_asked_for(name):
     assert open_tensor("x.npy", DTYPES[name]).tolist() == VALUES.tolist()
 
 
-def test_a_given_dtype_renames_bits_and_converts_nothing():
+def test_a_given_dtype_renames_bits():
     bfloat16 = DTYPES["bfloat16"]
     np.savez("f", bits=VALUES.astype(bfloat16).view("u2").astype(">u2"), half=VALUES.astype("f2"), n=[1])
     assert open_tensor("f.npz:bits").dtype == np.uint16
@@ -130,6 +130,14 @@ def test_a_given_dtype_renames_bits_and_converts_nothing():
     assert [each.dtype for each in open_tensors("f.npz", bfloat16).values()] == [bfloat16, "f2", "i8"]
     assert "holds float16, not bfloat16" in refusal("f.npz:half@bfloat16")
     assert "holds uint16, not float32" in refusal("f.npz:bits@float32")
+
+
+def test_widened_floats_narrow_only_if_no_value_changes():
+    np.savez("f", wide=np.float32([1.5, np.nan, np.inf]), fine=np.float32([1.5, 1 + 2**-8]))
+    read = open_tensor("f.npz:wide@bfloat16")
+    assert (read.dtype.name, str(read.tolist())) == ("bfloat16", "[1.5, nan, inf]")
+    assert "not bfloat16 values" in refusal("f.npz:fine@bfloat16")
+    assert "not float8_e4m3fn values" in refusal("f.npz:wide@float8_e4m3fn")  # which has no infinity
 
 
 WHOLE = {

@@ -1,0 +1,1 @@
+"""`conformance judge`: tensors that any program dumped to files."""
