@@ -1,4 +1,6 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.15
 BIN := .venv/bin
 READY := .venv/ready
 
@@ -13,6 +15,11 @@ test: $(READY) browser
 # Run every command and snippet in the README and the docs. For one page: make docs-check ARGS='-k gate'
 docs-check: $(READY)
 	$(BIN)/pytest -n 2 tests/docs_check.py $(ARGS)
+
+# Install the package as users do, and use it. uv finds the two Pythons by their versions, or takes paths.
+install-check: $(READY)
+	OLDEST_PYTHON=$(OLDEST_PYTHON) NEWEST_PYTHON=$(NEWEST_PYTHON) \
+	  $(BIN)/pytest -n 2 --dist loadgroup tests/install_check.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
