@@ -109,7 +109,7 @@ class User:
             text=True,
             timeout=600,
         )
-        assert (ran.returncode, ran.stderr.strip() * (status != 2)) == (status, ""), ran.stdout + ran.stderr
+        assert (ran.returncode, ran.stderr * (status != 2)) == (status, ""), ran.stdout + ran.stderr
         return ran.stdout + ran.stderr
 
     def runs(self, command):
