@@ -6,13 +6,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from conformance.references.ball import Apply, Ball, Sum, apply, constant, settled, square
+from conformance.references.ball import (
+    Apply,
+    Ball,
+    Constant,
+    Sum,
+    View,
+    apply,
+    constant,
+    settled,
+    square,
+    walk,
+    where,
+)
 from conformance.references.formats import FLOAT32, FORMATS
 from conformance.references.primitives import (
     ADD,
     CLOSE_PRODUCTS,
     CLOSE_SQUARES,
     MULTIPLY,
+    SELECT,
     SQUARE,
     SUBTRACT,
     Primitive,
@@ -53,14 +66,32 @@ def _is_narrow(factor: Ball) -> bool:
     return dtype is not None and dtype in FORMATS and FORMATS[dtype].precision <= FLOAT32.precision
 
 
+def _mask_inside(terms: Ball) -> Ball:
+    """where(mask, a b, 0) as where(mask, a, 0) b. They differ where b is not finite, which BLAS leaves open."""
+    if _is_step(terms, SELECT):
+        mask, product, rest = terms.operands
+        zero = rest.operands[0] if isinstance(rest, View) else rest
+        if _is_step(product, MULTIPLY) and isinstance(zero, Constant) and not zero.data.any():
+            a, b = product.operands
+            if exact_dtype(mask) is not None and (masked := where(mask, a, 0)).shape == a.shape:
+                return masked * b
+    return terms
+
+
 def _products(total: Sum) -> Ball | None:
-    (terms,) = total.operands
+    terms = _mask_inside(total.operands[0])
     if not (_is_step(terms, MULTIPLY) and _pairs_matrices(terms, total, LEAST_TERMS)):
         return None
     count = float(terms.count(total.along))
     underflow = 0.0 if all(map(_is_narrow, terms.operands)) else count * TINY
     products = Products(total.shape, terms.operands, total.along)
     return apply(CLOSE_PRODUCTS, products, constant(count), constant(underflow))
+
+
+def has_products(root: Ball) -> bool:
+    if has_products not in root.memo:
+        root.memo[has_products] = any(isinstance(n, Sum) and _products(n) is not None for n in walk(root))
+    return bool(root.memo[has_products])
 
 
 def _squared_distances(total: Sum) -> Ball | None:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from conformance.references.ball import Ball, Reshape
+from conformance.references.ball import Ball, Input, Reshape, walk
+from conformance.references.blas import has_products
 from conformance.references.devices import Device
 from conformance.references.formats import Array
 from conformance.references.plain import device_of
@@ -25,12 +26,27 @@ _SORTING_COST = 512  # steps of a pass that take as long as finding the box for 
 
 
 def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | None:
-    """The first axis along which blocks need less memory and repeat little work, and their extent."""
+    """An axis along which blocks need less memory and repeat little work, and their extent."""
     stored = planner(root, limited).stored_elements
     pieces = stored / (BLOCK_ELEMENTS * (1 if device.is_host else _GPU_BLOCKS))
     is_cramped = root.size > BLOCK_ELEMENTS and not device.has_room(root.size * ANSWER_BYTES)
     if is_cramped:
         pieces = max(pieces, 16)
+    splits = _splits(root, limited, stored, pieces, is_cramped)
+    if is_cramped or not device.is_host or not has_products(root):
+        return next(splits, None)
+    return min(splits, key=lambda split: _read(root, *split), default=None)
+
+
+def _read(root: Ball, axis: int, extent: int) -> float:
+    """Elements of the inputs, over all blocks. A factor that is not cut is read again by each."""
+    block = walk(region(root, axis, extent).root)
+    return sum(node.size for node in block if isinstance(node, Input)) * root.shape[axis] / extent
+
+
+def _splits(
+    root: Ball, limited: bool, stored: int, pieces: float, is_cramped: bool
+) -> Iterator[tuple[int, int]]:
     for axis, whole in enumerate(root.shape if pieces > 1 else ()):
         if whole > 1:
             extent = math.ceil(whole / math.ceil(pieces))
@@ -38,8 +54,7 @@ def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | 
             # Storing a matrix again for each block is little work beside its product, but as much time.
             is_smaller = planner(block, limited).stored_elements < min(0.75, 4 * extent / whole) * stored
             if is_cramped or (is_smaller and work(block) * whole < 1.5 * work(root) * extent):
-                return axis, extent
-    return None
+                yield axis, extent
 
 
 def _cut_to(root: Ball, box: Box) -> Ball:

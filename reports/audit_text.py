@@ -45,7 +45,7 @@ def notes(audit: Audit) -> Iterator[str]:
     if audit.error is not None:
         yield f"The first output is off by {size(audit.error)} of its size, against a float64 run."
     if audit.restarts:
-        yield f"The float64 run could not follow {first_few(audit.restarts, 3)}, so inherited errors are too low."
+        yield f"The float64 run could not follow {first_few(audit.restarts, 3)}, and starts again there."
 
 
 def by_cause(audit: Audit) -> list[list[AuditFinding]]:

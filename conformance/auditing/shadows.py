@@ -11,6 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -20,7 +21,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from conformance.auditing.aten import AtenCall, Tensor, floats_in, is_dense
 from conformance.auditing.errors import Errors, is_mask, largest_size
-from conformance.auditing.stand_ins import stand_in
+from conformance.auditing.stand_ins import stand_in, tiles
 from conformance.auditing.translation import ALLOCATIONS, computes
 from conformance.auditing.watching import Frame
 
@@ -153,9 +154,8 @@ class Shadows:
             for tensor in filter(self._is_narrowed, floats_in(result)):
                 self._errors_of(frame).note_size(largest_size(tensor), call.name)
 
-    def _follow(self, call: AtenCall, result: Any, frame: Frame, is_widened: bool) -> None:
-        if call.is_random or not all(map(is_dense, call.tensors)):
-            raise ValueError
+    def _repeat(self, call: AtenCall, frame: Frame) -> dict[Lane, list[Tensor]]:
+        """Its floating-point results in each lane."""
         read: dict[object, Tensor] = {}  # both float64 lanes read the same weights
 
         def shadow(lane: Lane, argument: Any) -> Any:
@@ -171,12 +171,17 @@ class Shadows:
                 read[key] = self._read(lane, argument, argument)
             return read[key]
 
+        return {
+            lane: list(floats_in(call.with_arguments(partial(shadow, lane)).run())) for lane in self._lanes
+        }
+
+    def _follow(self, call: AtenCall, result: Any, frame: Frame, is_widened: bool) -> None:
+        if call.is_random or not all(map(is_dense, call.tensors)):
+            raise ValueError("No shadow can follow it.")
+        made, *rest = (self._repeat(tile, frame) for tile in tiles(call))
+        if rest:
+            made = {lane: [torch.cat([each[lane][0] for each in (made, *rest)], 1)] for lane in made}
         written = [each.untyped_storage() for each in call.written]
-        made: dict[Lane, list[Tensor]] = {}
-        for lane in self._lanes:
-            if lane.narrow:
-                read.clear()
-            made[lane] = list(floats_in(call.with_arguments(lambda each: shadow(lane, each)).run()))  # noqa: B023
         for position, real in enumerate(floats_in(result)):
             is_written = any(real.untyped_storage() is each for each in written)
             found = self._claim(real, frame)

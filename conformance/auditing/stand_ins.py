@@ -9,6 +9,24 @@ import torch
 from conformance.auditing.aten import AtenCall
 from conformance.auditing.translation.products import ATTENTIONS
 
+_TILE = 2**19  # elements of a weight
+
+
+def tiles(call: AtenCall) -> list[AtenCall]:
+    """A product with a large weight, by columns. The weight's shadows then stay in the processor's cache."""
+    weight = call.named.get("mat2")
+    if call.name not in ("mm", "addmm") or call.written or call.args[-1] is not weight or not weight.is_cpu:
+        return [call]
+    *bias, x, _ = call.args
+    width = max(_TILE // max(len(weight), 1), 4 * len(x))
+    if weight.shape[1] <= width:
+        return [call]
+    columns = [each.expand(len(x), weight.shape[1]).split(width, 1) for each in bias]
+    return [
+        AtenCall(call.operator, (*start, x, tile), call.kwargs)
+        for *start, tile in zip(*columns, weight.split(width, 1), strict=True)
+    ]
+
 
 def stand_in(call: AtenCall, result: Any) -> tuple[AtenCall, Any]:
     """The call, and the real results that its own correspond to."""

@@ -12,6 +12,7 @@ from conformance.references.formats import Array
 Factor = dict[str, Array]  # its planes; those left out are zero
 
 _CHUNK = 2**21  # elements of a factor that are widened at a time
+_TILE = 2**18  # elements of the larger factor that stay in the cache while they are used
 _LEAST_STEP = 128
 _WORTH_NARROWING, _LEAST_NARROWED = 2**19, 32  # terms in all, and in each sum
 # A float32 sum of this many sizes errs by 2**-12 at most, which the margin on every bound covers.
@@ -51,7 +52,9 @@ class Product:
             math.prod(shape[axis] for axis in axes) for axes in (batch, rows, along, columns)
         )
         self.shapes = (many, m, count), (many, count, n)
-        self.step = min(max(_CHUNK // (many * max(m, n)), _LEAST_STEP), _MOST_STEP, count)
+        # The smaller factor is widened again for each tile of the larger, so a tile is several times its size.
+        self.tile = min(max(_TILE // (many * min(count, _MOST_STEP)), 4 * min(m, n)), max(m, n))
+        self.step = min(max(_CHUNK // (many * self.tile), _LEAST_STEP), _MOST_STEP, count)
         self.is_large = self.step * m * n * many >= _WORTH_NARROWING and self.step >= _LEAST_NARROWED
         # NumPy does half the work for a matrix times its own transpose.
         self.is_symmetric = m == n and _mirror_each_other(*self._matrices())
@@ -71,16 +74,27 @@ class Product:
     @np.errstate(all="ignore")  # whatever is not finite makes the radius unknown, and goes to the next tier
     def run(self) -> None:
         a, b = self._matrices()
+        m, n = self.stack.shape[2:]
+        if self.tile == max(m, n):
+            return self._add_up(a, b, self.stack)
+        for start in range(0, max(m, n), self.tile):
+            tile = slice(start, start + self.tile)
+            if m > n:
+                self._add_up({p: x[:, tile] for p, x in a.items()}, b, self.stack[:, :, tile])
+            else:
+                self._add_up(a, {p: x[:, :, tile] for p, x in b.items()}, self.stack[..., tile])
+
+    def _add_up(self, a: Factor, b: Factor, out: Array) -> None:
         if self.step == self.shapes[0][2]:
-            return self._multiply(a, b, self.stack)
+            return self._multiply(a, b, out)
         for start in range(0, self.shapes[0][2], self.step):
             chunk = slice(start, start + self.step)
-            part = np.empty_like(self.stack) if start else self.stack
+            part = np.empty_like(out) if start else out
             self._multiply(
                 {p: x[:, :, chunk] for p, x in a.items()}, {p: x[:, chunk] for p, x in b.items()}, part
             )
             if start:
-                self.stack += part
+                out += part
 
     def _multiply(self, a: Factor, b: Factor, out: Array) -> None:
         wide = a["head"].astype(np.float64, copy=False)
