@@ -412,3 +412,55 @@ def test_the_command_exits_2_when_it_cannot_check(words, message, tmp_path, monk
     (tmp_path / "broken.py").write_text("1 / 0\n")
     assert cli.main(["check", *words, "--as", "rms_norm"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_squares_that_overflow_float16_are_named_beside_rows_that_only_round():
+    def in_half(x):
+        return x * (1 / np.sqrt((x * x).astype(np.float32).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype)
+
+    assert causes(check(in_half, "rms_norm", dtype="float16", ndim=2)) == ["narrow-intermediate-range"]
+
+
+def test_the_tanh_form_of_gelu_is_one_finding():
+    def gelu(x):
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+    assert causes(check(gelu, "gelu")) == ["other-approximation"]
+
+
+def test_swapped_inputs_are_named():
+    assert causes(check(lambda a, b: np.arctan2(b, a), "arctan2")) == ["inputs-swapped"]
+
+
+def test_normalized_shape_is_supplied():
+    def norm(x, normalized_shape):
+        return rms_norm(x, np.ones(normalized_shape), 1e-6)
+
+    assert check(norm, "rms_norm", shape=(2, range(2, 70))).passed
+
+
+def test_an_error_names_the_limit_that_would_avoid_it():
+    def in_blocks(x):
+        return softmax(x.reshape(len(x), -1, 64).reshape(x.shape))
+
+    def no_ignored_labels(x, target):
+        if (target < 0).any():
+            raise IndexError(target.min())
+        wide = x.astype(np.float64)
+        return np.float32((np.logaddexp.reduce(wide, 1) - wide[np.arange(len(x)), target]).mean())
+
+    assert "multiple_of=64" in check(in_blocks, "softmax", ndim=2).failures[0].remedy
+    assert "'target': (0, math.inf)" in check(no_ignored_labels, "cross_entropy").failures[0].remedy
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        (("softmax", softmax), {}, "the function first"),
+        ((random.Random, "softmax"), {}, "is a class"),
+        ((softmax, "softmax"), {"params": [1]}, "must be a dictionary"),
+    ],
+)
+def test_a_mistaken_call_is_told_what_to_pass(arguments, options, words):
+    with pytest.raises(UsageError, match=words):
+        check(*arguments, **options)

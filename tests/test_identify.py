@@ -385,3 +385,11 @@ def test_the_example_in_the_docs_is_current(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     assert main(command.split()) == 0
     assert capsys.readouterr().out == output
+
+
+def test_a_layer_of_a_fixed_width_is_not_probed_with_columns_that_its_weight_stretches():
+    weight = np.ones(64, np.float32)
+    found = conformance.identify(
+        lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight, "rms_norm"
+    )
+    assert found.computes and found.answers["epsilon: What is the default?"] == "1e-06"

@@ -56,9 +56,11 @@ def check(
     `dtype` and the options from `ndim` to `values` state its limits: it is never called outside them.
     """
     options = _unusual(locals())
+    if isinstance(function, str):
+        raise UsageError(f"check takes the function first, as in check(kernel, {function!r}).")
     operator = operator_named(operator)
-    if not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
-        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    if not isinstance(params, Mapping | None):
+        raise UsageError(f"params must be a dictionary, such as {{'eps': 1e-5}}, not {params!r}.")
     if out is not None:
         check_writable(Path(out))
     given = [] if backward is None or isinstance(backward, bool) else [backward]

@@ -18,6 +18,7 @@ from conformance.errors import UsageError, unknown_name
 
 OUT = "out"  # an array that the function is to fill
 OUTPUT = "output"  # the forward result, for a backward function
+TRAILING_SHAPE = "normalized_shape"  # PyTorch's way to give the axes: the lengths of the last ones
 
 _ALIASES = {
     "axis": "dim axes dims",
@@ -110,6 +111,12 @@ def _is_default(parameter: Parameter, value: Any) -> bool:
 def _parameters(function: Any) -> list[Parameter]:
     if not callable(function):
         raise UsageError(f"{function!r} is not a function.")
+    if isinstance(function, Operator):
+        raise UsageError(f"{function.name} is a definition. Pass the kernel that should compute it.")
+    if isinstance(function, type):
+        raise UsageError(
+            f"{function.__name__} is a class. Pass an instance of it, or a function that calls one."
+        )
     with suppress(TypeError, ValueError):
         return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     return [Parameter("inputs", Parameter.VAR_POSITIONAL)]  # compiled code that keeps no signature
@@ -185,13 +192,14 @@ def split_params(
 def bind_forward(function: Any, operator: Operator, own: Mapping[str, Any]) -> Binding:
     fills = any(each.name == OUT and each.default is each.empty for each in _parameters(function))
     known = [*operator.inputs, *operator.parameters, *[OUT] * fills]
+    known += [TRAILING_SHAPE] * (operator.name in ("layer_norm", "rms_norm"))
     return _bound(function, operator.inputs, known, own, len(operator.inputs))
 
 
 def bind_backward(function: Any, forward: Binding, operator: Operator) -> Binding:
     first = _parameters(function)[:1]
     arrays = [name for name in forward.names if name in (*operator.inputs, *operator.tensors)]
-    known = [*operator.inputs, *operator.parameters, OUTPUT]
+    known = [*operator.inputs, *operator.parameters, OUTPUT, *{TRAILING_SHAPE}.intersection(forward.names)]
     if first and first[0].name in known:
         raise UsageError(
             f"{name_of(function)} must take the cotangent first, as in backward(dy, {', '.join(arrays)})."

@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from conformance.checking.api import check
-from conformance.checking.loading import load
+from conformance.checking.loading import load, load_function_and_operator
 from conformance.checking.spelling import options_in
 
 
@@ -18,9 +18,8 @@ def _backward(text: str | None, function: str) -> Any:
 
 def main(arguments: Namespace) -> int:
     options = options_in(arguments)
-    function = load(arguments.function)  # first, since its file may define the operator
+    function, operator = load_function_and_operator(arguments.function, arguments.operator)
     backward = _backward(arguments.backward, arguments.function)
-    operator = load(arguments.operator) if ":" in arguments.operator else arguments.operator
     found = check(function, operator, backward=backward, **options)
     print(found)
     return int(not found.passed)

@@ -51,6 +51,15 @@ def values_of(trial: Trial) -> list[Array | None]:
     return [None if each is None else each.astype(np.float64) for each in trial.answer.got]
 
 
+def is_blank(grader: Grader, trial: Trial) -> bool:
+    """Whether all that no allowance excuses is zero, infinite or NaN, as where a step leaves its range."""
+    if trial.answer.fit.mismatch:
+        return False
+    pairs = zip(outside(grader, trial), values_of(trial), strict=True)
+    failing = (got[marks] for marks, got in pairs if marks is not None and got is not None)
+    return not any((np.isfinite(each) & (each != 0)).any() for each in failing)
+
+
 def is_strided(trial: Trial) -> bool:
     return not all(each.flags.c_contiguous for each in trial.sample.call.flat)
 

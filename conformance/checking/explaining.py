@@ -82,7 +82,8 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     yield on_leads(memory.earlier_calls)
     yield suspects.controlled_suspect(grader, leads, failing)
     yield suspects.best_suspect(grader, leads, failing, passing, vague=False)
-    has_rows, is_blank = not leads[0].sample.call.operator.elementwise, leads[0].answer.is_blank
+    has_rows = not leads[0].sample.call.operator.elementwise
+    is_blank = leads[0].answer.is_blank or experiments.is_blank(grader, leads[0])
     plain = [each for each in failing if each in grader.plain]
     yield on_leads(experiments.masked_block, every=True)
     yield suspects.narrow_format(failing, sums=False, range_only=True) if is_blank and not plain else None

@@ -27,6 +27,7 @@ from threadpoolctl import ThreadpoolController
 
 from conformance.adapters.serve import one_line
 from conformance.checking.loading import is_theirs, nearby, their_traceback
+from conformance.errors import UsageError
 from conformance.workers import Outcome
 
 TIMEOUT = 60.0
@@ -99,6 +100,10 @@ class Host:
     def __init__(
         self, serve: Callable[[Any], Outcome], *, timeout: float = TIMEOUT, isolate: bool = True
     ) -> None:
+        if not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
+            raise UsageError(
+                f"timeout must be a positive number of seconds, below a million, not {timeout!r}."
+            )
         self._serve, self._timeout = serve, timeout
         self.forks = isolate and can_fork()
         self._child: tuple[int, Connection] | None = None

@@ -14,7 +14,8 @@ from conformance.adapters.interop import to_numpy
 from conformance.adapters.serve import one_line
 from conformance.calls import leaves
 from conformance.cases import Sample
-from conformance.checking.bindings import OUT, OUTPUT, Binding, name_of
+from conformance.catalogue.statistics import reduced_axes
+from conformance.checking.bindings import OUT, OUTPUT, TRAILING_SHAPE, Binding, name_of
 from conformance.checking.hosts import Host, Observed
 from conformance.checking.libraries import Library, NoGradient, filling_empty_arrays, memory_of
 from conformance.checking.limits import Limits
@@ -127,6 +128,9 @@ class Kernel:
 
     def _results(self, request: Request, lent: Sequence[_Lent]) -> list[Any]:
         arguments = {**request.params, **{each.name: each.array for each in lent}}
+        if TRAILING_SHAPE in self.forward.names:
+            shape = request.arrays["x"].shape
+            arguments[TRAILING_SHAPE] = shape[min(reduced_axes(request.params.get("axis", -1), len(shape))) :]
         if not request.wrt:
             return _parts(self._forward(request, arguments), "it")
         cotangents = [each.array for each in lent if each.name == "cotangent"]
@@ -172,7 +176,7 @@ class Kernel:
         )
 
     def _overwriting(self, results: list[Any], stored: list[Array | None]) -> tuple[str, str] | None:
-        last, self._last = self._last, None
+        last = self._last
         kept = [pair for pair in zip(results, stored, strict=True) if hasattr(pair[0], "dtype")]
         self._last = [result for result, _ in kept], [bits.tobytes() for _, bits in kept if bits is not None]
         if last and [self.library.store(each).tobytes() for each in last[0]] != last[1]:

@@ -9,6 +9,7 @@ import os
 import sys
 import traceback
 import zlib
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,6 +28,8 @@ def is_theirs(filename: str) -> bool:
 def their_traceback(error: BaseException) -> str:
     """The first frames of the user's own code, and the one that raised."""
     frames = [each for each in traceback.extract_tb(error.__traceback__) if is_theirs(each.filename)]
+    # A library's frames come first where it calls the user's code, as a module does its forward.
+    frames = list(dropwhile(lambda each: "site-packages" in Path(each.filename).parts, frames)) or frames
     del frames[_MOST_FRAMES - 1 : -1]
     lines = (f"{nearby(each.filename)}:{each.lineno} in {each.name}\n  {each.line}" for each in frames)
     return "\n".join(line.rstrip() for line in lines)
@@ -77,6 +80,11 @@ def load(reference: str) -> Any:
             raise unknown_name(f"function in {place}", part, (each for each in dir(found) if each[0] != "_"))
         found = getattr(found, part)
     return found
+
+
+def load_function_and_operator(function: str, operator: str) -> tuple[Any, Any]:
+    """The function first, since its file may define the operator."""
+    return load(function), load(operator) if ":" in operator else operator
 
 
 def reference_to(function: object) -> str | None:

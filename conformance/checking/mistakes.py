@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import combinations
 from typing import Any
 
 from conformance.calls import leaves, mapped
@@ -34,9 +35,7 @@ def _value(operator: Operator, arguments: Arguments, name: str) -> Any:
 
 def _other_value(operator: Operator, name: str, value: Any, slug: str, explanation: str) -> Variant:
     return Variant(
-        Cause(
-            slug, "convention", explanation, f"Use the {name} that is asked for. {_STATE.format(name, value)}"
-        ),
+        Cause(slug, "convention", explanation, f"Follow the call's {name}=. {_STATE.format(name, value)}"),
         {name: value},
         lambda arguments: _value(operator, arguments, name) != value,
     )
@@ -58,7 +57,11 @@ def _of_parameters(operator: Operator) -> Iterator[Variant]:
     if "approximate" in has:
         for form in operator.choices.get("approximate", ()):
             yield _other_value(
-                operator, "approximate", form, "other-approximation", f"approximate is {form!r}."
+                operator,
+                "approximate",
+                form,
+                "other-approximation",
+                f"It is the form with approximate={form!r}.",
             )
     if "causal" in has:
         yield _other_value(operator, "causal", False, "causal-ignored", "The causal mask is not applied.")
@@ -78,6 +81,21 @@ def _of_parameters(operator: Operator) -> Iterator[Variant]:
                 },
                 when=lambda arguments, name=name: arguments.get(name) is not None,
             )
+
+
+def _of_inputs(operator: Operator) -> Iterator[Variant]:
+    def are_alike(arguments: Arguments, names: tuple[str, str]) -> bool:
+        arrays = [arguments[name] for name in names if hasattr(arguments.get(name), "dtype")]
+        return len(arrays) == 2 and len({(each.shape, each.dtype) for each in arrays}) == 1
+
+    for first, second in combinations(operator.inputs, 2):
+        yield _wrong(
+            "inputs-swapped",
+            f"It takes {first} for {second}, and {second} for {first}.",
+            f"Take the inputs in the order {', '.join(operator.inputs)}, or give them those names.",
+            changes=lambda a, first=first, second=second: {first: a[second], second: a[first]},
+            when=partial(are_alike, names=(first, second)),
+        )
 
 
 def _width(arguments: Arguments) -> int:
@@ -266,4 +284,4 @@ def _of_gradients() -> Iterator[Variant]:
 @cache
 def mistakes_of(operator: Operator) -> list[Variant]:
     steps = {name for name in operator.kinds if name.startswith("_")}
-    return [*_of_parameters(operator), *_of_steps(operator, steps), *_of_gradients()]
+    return [*_of_parameters(operator), *_of_steps(operator, steps), *_of_inputs(operator), *_of_gradients()]

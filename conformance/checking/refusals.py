@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from conformance import causes
 from conformance.causes import Cause
@@ -42,6 +45,11 @@ def _shape(trial: Trial) -> tuple[int, ...]:
     return next((each.shape for each in trial.sample.call.inputs), ())
 
 
+def _has_ignored_labels(trial: Trial) -> bool:
+    target = np.asarray(trial.sample.call.arrays.get("target", 0))
+    return target.dtype.kind == "i" and bool((target < 0).any())
+
+
 def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
     """The statement that would have kept the failing calls out, and the others in."""
 
@@ -62,6 +70,11 @@ def _limit(failed: Sequence[Trial], working: Sequence[Trial]) -> str:
     for name, value in working[0].sample.call.params.items():
         if separates(lambda trial, name=name: trial.sample.call.params.get(name)):  # type: ignore[misc]
             return f"If it takes only some values of {name}, state params={ {name: value} }."
+    if any(map(_has_ignored_labels, failed)) and separates(_has_ignored_labels):
+        return "If it ignores no labels, state values={'target': (0, math.inf)} (--values target=0,inf)."
+    block = math.gcd(*(n for each in working for n in _shape(each)[-1:]))
+    if block > 1 and all(n % block for each in failed for n in _shape(each)[-1:]):
+        return f"If it takes only whole blocks, state their length, such as multiple_of={block}."
     return "If it takes only some sizes or values, state shape=, multiple_of= or values=."
 
 

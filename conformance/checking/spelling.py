@@ -49,7 +49,7 @@ def _by_array(option: str, texts: Sequence[str], read: Callable[[str], Any]) -> 
     return found.get("", found or None)
 
 
-def _params(texts: Sequence[str]) -> dict[str, Any]:
+def params_in(texts: Sequence[str]) -> dict[str, Any]:
     for text in (each for each in texts if "=" not in each):
         raise UsageError(f"--param takes NAME=VALUE, not {text!r}.")
     return {name.strip(): _value(value) for name, _, value in (each.partition("=") for each in texts)}
@@ -60,7 +60,7 @@ def options_in(arguments: Namespace) -> dict[str, Any]:
     same = ("library", "device", "accumulator", "intermediates", "strict", "seed", "timeout", "replay", "out")
     return {name: getattr(arguments, name) for name in same} | {
         "dtype": arguments.dtype or "float32",
-        "params": _params(arguments.param) or None,
+        "params": params_in(arguments.param) or None,
         "ndim": list(map(_value, arguments.ndim)) or None,
         "shape": _by_array("--shape", arguments.shape, _axis),
         "multiple_of": _by_array(

@@ -22,6 +22,7 @@ from conformance.fits import Answer, Fit
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.formats import WORKING_FORMATS, Format
 from conformance.references.rounding import OUTSIDE
+from conformance.reports.model import PASSING
 from conformance.trials import Trial
 
 _MOST_TRIED = 16  # trials on each side
@@ -69,7 +70,7 @@ def _suspects(trial: Trial, *, vague: bool) -> Iterator[Suspect]:
         yield Suspect(causes.TRUNCATING_STORE, truncates=True)
 
 
-class Lineup:
+class Hearing:
     """Holds suspects against one gradient that fails, since a fault may spoil it and not the rest."""
 
     def __init__(self, grader: Grader, lead: Trial) -> None:
@@ -100,10 +101,13 @@ class Lineup:
         return self.grader.allowance(answer, trial.order_proof)
 
     def _fits(self, suspect: Suspect, trial: Trial, tight: bool) -> Iterator[Fit]:
-        """As it is, and beside each customary formula that the kernel is known to use."""
-        own = set(applicable(trial.sample.call))
-        customs = [] if tight else [each for each in self.grader.customs if own.issuperset(each)]
-        for custom in [(), *customs]:
+        """As it is, and beside each customary formula that the kernel may use."""
+        call = trial.sample.call
+        own = applicable(call)
+        customs = [each for each in self.grader.customs if set(each) <= set(own)]
+        if call.operator.elementwise and not suspect.is_vague:  # a fault in every element hides which
+            customs = [(each,) for each in own if each.cause.grade in PASSING]
+        for custom in [()] if tight else [(), *customs]:
             yield self._answer(trial).fits(
                 (*custom, *suspect.variants), self._arithmetic(suspect, trial, tight)
             )
@@ -124,9 +128,9 @@ class Lineup:
         )
 
 
-def _found(lineup: Lineup, suspect: Suspect, lead: Trial, count: int, total: int, tight: bool) -> Found:
+def _found(hearing: Hearing, suspect: Suspect, lead: Trial, count: int, total: int, tight: bool) -> Found:
     def covers(trial: Trial) -> bool:
-        return lineup.fits(suspect, trial, tight=True) if tight else lineup.allows(suspect, trial)
+        return hearing.fits(suspect, trial, tight=True) if tight else hearing.allows(suspect, trial)
 
     evidence = f"A definition with this change fits {count} of {total} cases that the true one does not."
     return Found(suspect.cause, evidence, lead, covers)
@@ -137,23 +141,23 @@ def best_suspect(
 ) -> Found | None:
     tried = list(dict.fromkeys([*leads, *spread(failing)]))
     for lead in leads:
-        lineup, ranked = Lineup(grader, lead), list[tuple[int, int, int, Suspect]]()
+        hearing, ranked = Hearing(grader, lead), list[tuple[int, int, int, Suspect]]()
         for suspect in _suspects(lead, vague=vague):
             # Under 16-bit steps a short row may be inconclusive, and then only a tight fit says anything.
-            if lineup.is_refuted_by(suspect, lead) or not (
-                lineup.fits(suspect, lead) or lineup.fits(suspect, lead, tight=True)
+            if hearing.is_refuted_by(suspect, lead) or not (
+                hearing.fits(suspect, lead) or hearing.fits(suspect, lead, tight=True)
             ):
                 continue
-            count = sum(lineup.allows(suspect, each) for each in tried)
-            against = sum(lineup.is_refuted_by(suspect, each) for each in spread(passing))
+            count = sum(hearing.allows(suspect, each) for each in tried)
+            against = sum(hearing.is_refuted_by(suspect, each) for each in spread(passing))
             if count > len(tried) * (0.85 if vague else 0.6) and against <= count // 8:
-                sharp = sum(lineup.fits(suspect, each, tight=True) for each in tried) * (not vague)
+                sharp = sum(hearing.fits(suspect, each, tight=True) for each in tried) * (not vague)
                 ranked.append((-count, -sharp, len(ranked), suspect))
                 if count == len(tried) and sharp in (0, count):  # no other can do better
                     break
         if ranked:
             count, *_, suspect = min(ranked)
-            return _found(lineup, suspect, lead, -count, len(tried), False)
+            return _found(hearing, suspect, lead, -count, len(tried), False)
     return None
 
 
@@ -161,11 +165,11 @@ def controlled_suspect(grader: Grader, leads: Sequence[Trial], failing: Sequence
     """A formula that is only unstable: its budget holds the failures, and it passes where it does no harm."""
     if not all(np.isfinite(each).all() for each in leads[0].sample.call.inputs):
         return None
-    lineup, tried = Lineup(grader, leads[0]), spread(failing)
+    hearing, tried = Hearing(grader, leads[0]), spread(failing)
     for suspect in _suspects(leads[0], vague=True):
-        if not (control := suspect.variants[0].control) or lineup.is_refuted_by(suspect, leads[0]):
+        if not (control := suspect.variants[0].control) or hearing.is_refuted_by(suspect, leads[0]):
             continue
-        count = sum(not lineup.is_refuted_by(suspect, each) for each in tried)
+        count = sum(not hearing.is_refuted_by(suspect, each) for each in tried)
         eased = (
             (
                 each,
@@ -187,18 +191,18 @@ def hidden_suspect(grader: Grader, excused: Sequence[Trial], tight: Sequence[Tri
     tried = spread(excused)
     leads = {each.sample.call.signature: each for each in reversed(excused)}
     for lead in sorted(leads.values(), key=excused.index)[:2] if len(tried) >= _LEAST_HIDDEN else ():
-        lineup = Lineup(grader, lead)
+        hearing = Hearing(grader, lead)
         gross = {
             each.cause for each in mistakes_of(lead.sample.call.operator) if each.cause.name not in SUBTLE
         }
         for suspect in _suspects(lead, vague=False):
-            if suspect.cause in gross or not lineup.fits(suspect, lead, tight=True):
+            if suspect.cause in gross or not hearing.fits(suspect, lead, tight=True):
                 continue
-            count = sum(lineup.fits(suspect, each, tight=True) for each in tried)
+            count = sum(hearing.fits(suspect, each, tight=True) for each in tried)
             if count >= max(_LEAST_HIDDEN, 0.75 * len(tried)) and not any(
-                lineup.is_refuted_by(suspect, each, tight=True) for each in spread(tight)
+                hearing.is_refuted_by(suspect, each, tight=True) for each in spread(tight)
             ):
-                return _found(lineup, suspect, lead, count, len(tried), True)
+                return _found(hearing, suspect, lead, count, len(tried), True)
     return None
 
 

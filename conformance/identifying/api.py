@@ -11,6 +11,7 @@ from typing import Any
 from conformance.catalogue import operator_named
 from conformance.checking.hosts import TIMEOUT, Host
 from conformance.checking.libraries import LIBRARIES
+from conformance.declarations import Operator
 from conformance.errors import UsageError
 from conformance.identifying import accumulators, defaults, edges, epsilon, probes, questions
 from conformance.identifying.box import Box
@@ -31,7 +32,9 @@ _AFTER_QUESTIONS = (
 )
 
 
-def identify(function: Callable[..., Any], operator: str, /, *, timeout: float = TIMEOUT) -> Identity:
+def identify(
+    function: Callable[..., Any], operator: str | Operator, /, *, timeout: float = TIMEOUT
+) -> Identity:
     """Probe a function, and say which conventions of the operator it follows.
 
     Raises `UsageError` if no way of calling it gives a result. `timeout` is in seconds, for each call.
@@ -39,8 +42,6 @@ def identify(function: Callable[..., Any], operator: str, /, *, timeout: float =
     declared = operator_named(operator)
     if not callable(function):
         raise UsageError(f"identify needs a function, but got a value of type {type(function).__name__}.")
-    if not 0 < timeout < 1e6:
-        raise UsageError(f"timeout must be a positive number of seconds, below a million, not {timeout}.")
     with Host(partial(serve, function), timeout=timeout) as host:
         box, computes = discover(function, declared, host)
         if not computes:

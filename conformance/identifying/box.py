@@ -10,6 +10,7 @@ import numpy as np
 
 from conformance.calls import Call
 from conformance.cases import with_cotangent
+from conformance.checking.bindings import TRAILING_SHAPE
 from conformance.checking.hosts import Host
 from conformance.checking.libraries import LIBRARIES
 from conformance.declarations import Arguments, Operator
@@ -20,7 +21,6 @@ from conformance.identifying.serving import Request, Returned, Slot
 from conformance.references.formats import DTYPES, DType
 from conformance.workers import Outcome
 
-TRAILING_SHAPE = "normalized_shape"  # no parameter of ours: it repeats the length of the last axis
 MEASURED = ("axis", "ddof", "eps")  # libraries differ so often that the operator's default is never assumed
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformance.catalogue.statistics import reduced_axes
+from conformance.checking.bindings import TRAILING_SHAPE
 from conformance.identifying import probes
-from conformance.identifying.box import TRAILING_SHAPE, Box
+from conformance.identifying.box import Box
 from conformance.identifying.facts import Fact
 from conformance.identifying.models import measurement, tolerance
 from conformance.identifying.recognition import real_parameters

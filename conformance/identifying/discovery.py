@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from conformance.calls import Call
-from conformance.checking.bindings import spellings
+from conformance.checking.bindings import TRAILING_SHAPE, spellings
 from conformance.checking.hosts import Host
 from conformance.checking.libraries import LIBRARIES
 from conformance.declarations import Operator
 from conformance.errors import UsageError
 from conformance.identifying import probes
-from conformance.identifying.box import TRAILING_SHAPE, Box, Form
+from conformance.identifying.box import Box, Form
 from conformance.identifying.models import Observation
 from conformance.identifying.recognition import narrower_formats, recognised
 from conformance.identifying.serving import Returned, Slot
@@ -153,11 +153,12 @@ def discover(function: Callable[..., Any], operator: Operator, host: Host) -> tu
     returning: list[Box] = []
     failures: dict[str, tuple[Form, Observation]] = {}
     for form in _forms(function, operator):
+        fitting = [each.form for each in returning if not _is_stretched(each)]
         is_last_resort = form.library not in sys.modules or form.device != "cpu"
-        if len(returning) == _MOST_RETURNING or (returning and is_last_resort):
+        if len(fitting) == _MOST_RETURNING or (returning and is_last_resort):
             break
         # Another dtype or length is for a function that refuses the usual one, and would only blur the view.
-        if returning and (form.dtype, form.length) != (returning[0].form.dtype, returning[0].form.length):
+        if fitting and (form.dtype, form.length) != (fitting[0].dtype, fitting[0].length):
             continue
         box = Box(host, operator, form)
         box.ordinary = _tried(box)
@@ -171,6 +172,7 @@ def discover(function: Callable[..., Any], operator: Operator, host: Host) -> tu
             earlier = failures.get(form.library)
             if not earlier or _is_about_arguments(earlier[1]) > _is_about_arguments(box.ordinary[0]):
                 failures[form.library] = form, box.ordinary[0]
+    returning.sort(key=_is_stretched)
     for box in returning[:2]:
         for narrow in narrower_formats(box):
             if model := recognised(box, narrow):
@@ -180,6 +182,12 @@ def discover(function: Callable[..., Any], operator: Operator, host: Host) -> tu
     tried = {_described(seen): form for form, seen in reversed(failures.values())}
     lines = (f"  as {form}: {text}" for text, form in reversed(tried.items()))
     raise UsageError("\n".join([f"No way of calling the function as {operator.name} gave a result.", *lines]))
+
+
+def _is_stretched(box: Box) -> bool:
+    """Whether a column has been broadcast against an array inside the function, such as a weight."""
+    seen = box.ordinary[0]
+    return bool(box.form.padding[1]) and seen.arrays[0].size > seen.call.size
 
 
 def _is_about_arguments(seen: Observation) -> bool:

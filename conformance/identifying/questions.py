@@ -11,9 +11,10 @@ import numpy as np
 from conformance.cases import with_cotangent
 from conformance.catalogue import OPERATORS, common
 from conformance.causes import Cause
+from conformance.checking.bindings import TRAILING_SHAPE
 from conformance.declarations import Operator, Question, Variant
 from conformance.identifying import probes
-from conformance.identifying.box import TRAILING_SHAPE, Box
+from conformance.identifying.box import Box
 from conformance.identifying.epsilon import places
 from conformance.identifying.facts import Fact
 from conformance.identifying.models import Model, Observation
