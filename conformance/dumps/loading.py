@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from conformance.calls import Call, as_array, dtype_named, parse_call
 from conformance.catalogue import operator_named
 from conformance.checking.loading import load
-from conformance.checking.spelling import _params
+from conformance.checking.spelling import params_in
 from conformance.declarations import Operator
 from conformance.descriptions import output_names
 from conformance.errors import UsageError, unknown_name
@@ -42,7 +42,7 @@ def load_answer(arguments: Namespace) -> Loaded:
     operator = operator_named(load(named) if ":" in named else named)
     dtype = arguments.dtype and dtype_named(arguments.dtype)
     declared = declared_arithmetic(arguments.accumulator, arguments.intermediates)
-    params = _params(arguments.param)
+    params = params_in(arguments.param)
     inputs = _bound(operator, [_open(text, dtype) for text in arguments.tensors], params)
     cotangents = [_open(text, dtype)._replace(name="cotangent") for text in arguments.cotangent]
     call = _call(operator, inputs, params, [each.array for each in cotangents])
