@@ -6,7 +6,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +23,6 @@ _MAKERS = {
     PAGE: re.compile(rb'<meta name="generator" content="numerical-conformance (\w+)">'),
     RESULTS: re.compile(rb'\A{\s*"generator": "numerical-conformance (\w+)"'),
 }
-
-
-@dataclass(frozen=True)
-class _Earlier:
-    """The report that a folder already holds."""
-
-    finished: bool
-    witnesses: frozenset[str]
 
 
 def check_access(out: Path) -> None:
@@ -77,65 +68,78 @@ def _check_maker(path: Path, *commands: str) -> None:
             )
 
 
-def write_folder(out: Path, command: str, page: str, data: Mapping[str, Any]) -> Path:
+def write_folder(
+    out: Path, command: str, page: str, data: Mapping[str, Any], witnesses: Mapping[str, bytes] | None = None
+) -> Path:
     """Write a command's page and results, in place of its earlier ones. Returns the page's path.
 
     `page` is from `render_page` with the same `command`. `data` must be strict JSON: no NaN, no infinity.
     """
     check_folder(out, command)
     text = json_text({"generator": f"numerical-conformance {command}", **data})
-    write_together({RESULTS: text.encode(), PAGE: page.encode(errors="backslashreplace")}, out)
+    return replace_report(out, {RESULTS: text.encode(), PAGE: page.encode()}, witnesses or {}, RESULTS)
+
+
+def replace_report(out: Path, files: dict[str, bytes], witnesses: Mapping[str, bytes], listing: str) -> Path:
+    """`witnesses` is by `Witness.path`, and `listing` is the JSON file that names them."""
+    for name in witnesses:
+        if not WITNESS_PATH.fullmatch(name):
+            raise ValueError(f"A witness is stored as '{WITNESSES}/NAME.npz', not as {name!r}.")
+    earlier = _listed_witnesses(out / listing)
+    # A witness's name holds a hash of its content, so one that is already there stays.
+    write_together({k: data for k, data in witnesses.items() if not os.path.lexists(out / k)} | files, out)
+    with contextlib.suppress(OSError):  # the new report is whole, so leftovers are no reason to fail
+        if unused := earlier - witnesses.keys():
+            _remove(out, unused - _listed_witnesses(out / listing))
     return out / PAGE
+
+
+def _listed_witnesses(listing: Path) -> set[str]:
+    paths = set()
+
+    def note(row: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(witness := row.get("witness"), dict):
+            paths.add(str(witness.get("path")))
+        return row
+
+    with contextlib.suppress(OSError, ValueError):
+        json.loads(listing.read_bytes(), object_hook=note)
+    return set(filter(WITNESS_PATH.fullmatch, paths))
 
 
 def check_writable(out: Path) -> None:
     """Raise now, with a one-line OSError, what `write_report` would raise after the run. Creates nothing."""
     check_access(out)
-    _earlier_report(out)
+    _holds_finished_run(out)
 
 
 def write_report(results: Results, witnesses: dict[str, bytes], out: Path) -> Path:
-    """Write the page, the results and the witnesses (by `Witness.path`), and return the page's path."""
-    for name in witnesses:
-        if not WITNESS_PATH.fullmatch(name):
-            raise ValueError(f"A witness is stored as '{WITNESSES}/NAME.npz', not as {name!r}.")
-    check_writable(out)
-    earlier = _earlier_report(out)
-    if not results.finished and earlier and earlier.finished:
+    """Write the folder of a run or a check, and return the page's path."""
+    check_access(out)
+    if _holds_finished_run(out) and not results.finished:
         return write_report(results, witnesses, out / PARTIAL)
-
-    # A witness's name holds a hash of its content, so one that is already there stays.
-    files = {name: data for name, data in witnesses.items() if not os.path.lexists(out / name)}
-    files[RESULTS] = results.to_json().encode()
-    files[PAGE] = render_html(results).encode()
-    write_together(files, out)
-
-    # The new report is whole by now. Leftovers that will not go are no reason to fail.
-    with contextlib.suppress(OSError):
-        if earlier:
-            in_use = {finding.witness.path for finding in results.findings}.union(witnesses)
-            remove(out, earlier.witnesses - in_use)
-        if results.finished:
+    files = {RESULTS: results.to_json().encode(), PAGE: render_html(results).encode()}
+    page = replace_report(out, files, witnesses, RESULTS)
+    if results.finished:
+        with contextlib.suppress(OSError):
             _clear_partial(out / PARTIAL)
-    return out / PAGE
+    return page
 
 
-def _earlier_report(folder: Path) -> _Earlier | None:
+def _holds_finished_run(folder: Path) -> bool:
     """Raises FileExistsError if a name that a report needs is taken by something else."""
     page, results = folder / PAGE, folder / RESULTS
     _check_maker(page, "run", "check")
     check_ours(results)
     if not results.exists():
-        return _Earlier(finished=True, witnesses=frozenset()) if page.exists() else None
+        return page.exists()
     # Read only what every format has, so that one version of the suite can replace another's report.
-    try:
+    with contextlib.suppress(KeyError, TypeError, ValueError):
         data = json.loads(results.read_bytes())
+        if "generator" in data:
+            _check_maker(results, "run")
         if "format" in data and "suite" in data["environment"]:
-            listed = (finding["witness"]["path"] for finding in data["findings"])
-            finished = data["shard"]["finished"] if data.get("shard") else not data["partial"]
-            return _Earlier(finished, frozenset(filter(WITNESS_PATH.fullmatch, listed)))
-    except (KeyError, TypeError, ValueError):
-        pass
+            return bool(data["shard"]["finished"] if data.get("shard") else not data["partial"])
     raise _not_ours(results)
 
 
@@ -147,7 +151,7 @@ def _is_plain_file(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
 
 
-def remove(folder: Path, names: Iterable[str]) -> None:
+def _remove(folder: Path, names: Iterable[str]) -> None:
     for name in names:
         if _is_plain_file(folder / name):
             (folder / name).unlink()
@@ -155,9 +159,8 @@ def remove(folder: Path, names: Iterable[str]) -> None:
 
 def _clear_partial(folder: Path) -> None:
     check_access(folder)
-    earlier = _earlier_report(folder)
-    if earlier and not earlier.finished:
-        remove(folder, [*earlier.witnesses, PAGE, RESULTS])
+    if (folder / RESULTS).exists() and not _holds_finished_run(folder):
+        _remove(folder, [*_listed_witnesses(folder / RESULTS), PAGE, RESULTS])
         for empty in (folder / WITNESSES, folder):
             with contextlib.suppress(OSError):  # it holds someone else's files
                 empty.rmdir()

@@ -106,7 +106,11 @@ def test_a_command_replaces_only_its_own_folder(tmp_path):
         "gate.html", command="sweep", comparison=comparison("a"), text=gate_text, kinds={"new": ""}
     )
     for count in (1, 2):
-        write_folder(tmp_path, "sweep", page, {"count": count})
+        found = finding(id=f"n{count}")
+        write_folder(
+            tmp_path, "sweep", page, {"count": count, "findings": [found]}, {found.witness.path: b""}
+        )
+    assert os.listdir(tmp_path / "witnesses") == ["n2.npz"]
     assert json.loads((tmp_path / "results.json").read_text())["count"] == 2
     with pytest.raises(FileExistsError, match="a report of 'conformance sweep'"):
         check_folder(tmp_path, "audit")
