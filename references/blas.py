@@ -67,7 +67,7 @@ def _is_narrow(factor: Ball) -> bool:
 
 
 def _mask_inside(terms: Ball) -> Ball:
-    """where(mask, a b, 0) as where(mask, a, 0) b. They differ where b is not finite, which BLAS leaves open."""
+    """where(m, a b, 0) as where(m, a, 0) b. They differ if b is not finite, which BLAS leaves open."""
     if _is_step(terms, SELECT):
         mask, product, rest = terms.operands
         zero = rest.operands[0] if isinstance(rest, View) else rest

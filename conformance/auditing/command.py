@@ -51,7 +51,7 @@ def _model(reference: str) -> tuple[Any, list[Any], dict[str, Any]]:
             found = found()
     model, *inputs = found if isinstance(found, tuple) and found else (found,)
     if not _is_model(model):
-        raise UsageError(f"{reference} gives a {type(model).__name__}, and audit takes a torch.nn.Module.")
+        raise UsageError(f"{reference} gives {type(model).__name__}, and audit takes a torch.nn.Module.")
     keywords = dict(inputs.pop()) if inputs and isinstance(inputs[-1], Mapping) else {}
     return model, inputs, keywords
 
@@ -74,8 +74,9 @@ def main(arguments: Namespace) -> int:
         torch = LIBRARIES["torch"]
         device = str(next((each.device for each in model.parameters()), "cpu"))
         tensors = [(name, torch.load(np.array(array), device)) for name, array in files]
-        inputs = [each for name, each in tensors if not name] or inputs
-        keywords |= {name: each for name, each in tensors if name}
+        if tensors:
+            inputs = [each for name, each in tensors if not name]
+            keywords = {name: each for name, each in tensors if name}
         if dtype is not None:
             wanted = getattr(torch.module, dtype.name)
             model, inputs, keywords = torch.module.utils._pytree.tree_map_only(

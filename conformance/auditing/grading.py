@@ -16,11 +16,11 @@ from conformance.auditing.answers import answer_to
 from conformance.auditing.aten import AtenCall, Tensor, floats_in
 from conformance.auditing.translation import Step, translate
 from conformance.causes import Cause
-from conformance.descriptions import Difference, difference
+from conformance.diagnosis import Diagnosis
 from conformance.fits import Answer
 from conformance.reports.model import PASSING
-from conformance.truths import declared_arithmetic
-from conformance.verdicts import Verdict, verdict_on
+from conformance.truths import Place, declared_arithmetic
+from conformance.verdicts import verdict_on
 
 NOT_THE_KERNEL = Cause(
     "result-altered",
@@ -28,6 +28,7 @@ NOT_THE_KERNEL = Cause(
     "The result is outside the budget, and is not what PyTorch's kernel gives for these inputs.",
     "Look for a dispatch mode, a patched function or a race that changes it.",
 )
+_LEAST_TRUNCATED = 32  # results; fewer may all lie on the side of zero by chance
 _BY_INTEGERS = ("matmul", "affine", "conv2d", "conv_transpose2d", "sum", "cumsum")
 
 
@@ -37,17 +38,22 @@ class Graded(NamedTuple):
     ulps: float
     evidence: str = ""
     answer: Answer | None = None
-    verdict: Verdict | None = None
+    place: Place | None = None
+    is_guess: bool = False  # the cause fits, but so would much else
 
-    def difference(self) -> Difference:
-        assert self.answer and self.verdict
-        return difference(self.answer, self.verdict.place)
+    @property
+    def passed(self) -> bool:
+        return self.cause.grade in PASSING
+
+    @property
+    def names_a_fault(self) -> bool:
+        return not (self.passed or self.is_guess or self.cause.name == causes.UNEXPLAINED.name)
 
 
 def graded(answer: Answer) -> Graded:
     verdict = verdict_on(answer)
     cause = Cause(verdict.cause or "", verdict.grade, verdict.explanation, verdict.remedy)
-    return Graded(cause, verdict.conclusive, verdict.ulps, "", answer, verdict)
+    return Graded(cause, verdict.conclusive, verdict.ulps, "", answer, verdict.place, verdict.likely)
 
 
 def have_equal_bits(first: Any, second: Any) -> bool:
@@ -95,6 +101,10 @@ class _Inquiry:
     def _again(self) -> Step:
         return _rerun(self.call)
 
+    @property
+    def _count(self) -> int:
+        return sum(each.numel() for each in floats_in(self.step.outputs))
+
     def findings(self) -> Iterator[Graded | None]:
         yield self._altered()
         yield self._switched()
@@ -103,16 +113,15 @@ class _Inquiry:
 
     def _altered(self) -> Graded | None:
         """A GPU's kernels vary in their order of summation, and so may show either side of a budget."""
-        is_order = self.found.cause.grade in PASSING and self.call.tensors[0].is_cuda
+        is_order = self.found.passed and self.call.tensors[0].is_cuda
         if is_order or have_equal_bits(self.step.outputs, self._again.outputs):
             return None
         if not have_equal_bits(self._again.outputs, _rerun(self.call).outputs):
             return None
         plain = graded(answer_to(self._again))
-        if plain.cause.grade not in PASSING and plain.ulps * 2 > self.found.ulps:
+        if not plain.passed and plain.ulps * 2 > self.found.ulps:
             return None
-        named = self.found.cause.grade not in PASSING and self.found.cause.name != causes.UNEXPLAINED.name
-        cause = self.found.cause if named and not self.found.verdict.likely else NOT_THE_KERNEL  # type: ignore[union-attr]
+        cause = self.found.cause if self.found.names_a_fault else NOT_THE_KERNEL
         return self.blaming(
             cause, "Two more calls on the same inputs agree with each other, and not with it."
         )
@@ -129,7 +138,7 @@ class _Inquiry:
                 careful = _rerun(self.call)
             if have_equal_bits(careful.outputs, self.step.outputs):
                 continue
-            if graded(answer_to(careful)).cause.grade in PASSING:
+            if graded(answer_to(careful)).passed:
                 promised = (None, "tf32") if dtype == "float32" else (dtype, None)
                 arithmetic = replace(declared_arithmetic(*promised)(answer.tight), any_order=True)
                 grade = "lossy" if answer.compare((), arithmetic).passed else "wrong"
@@ -138,9 +147,13 @@ class _Inquiry:
         return None
 
     def _narrow_steps(self) -> Graded | None:
-        if self.found.cause.name != causes.NARROW_INTERMEDIATES.name:
+        answer, name = self.found.answer, self.found.cause.name
+        assert answer is not None
+        if name == causes.TRUNCATING_STORE.name and self._count < _LEAST_TRUNCATED:
+            name = causes.NARROW_INTERMEDIATES.name if Diagnosis(answer).narrow_intermediates() else name
+        if name != causes.NARROW_INTERMEDIATES.name:
             return None
-        if graded(answer_to(_rerun_in_float32(self.call))).cause.grade in PASSING:
+        if graded(answer_to(_rerun(self.call.with_arguments(_in_float32)))).passed:
             return self.blaming(causes.NARROW_INTERMEDIATES, "The same values pass in float32.")
         return None
 
@@ -151,16 +164,12 @@ class _Inquiry:
         ):
             return None
         exact = graded(answer_to(_rerun(_whole_numbers(self.call))))
-        if exact.cause.grade in PASSING and exact.cause.name != causes.SUMMATION_ORDER.name:
+        if exact.passed and exact.cause.name != causes.SUMMATION_ORDER.name:
             return self.blaming(
                 self.found.cause, "It is within the tight budget where all partial sums are exact."
             )
-        cause = causes.UNEXPLAINED if exact.cause.grade in PASSING else exact.cause
+        cause = causes.UNEXPLAINED if exact.passed else exact.cause
         return self.blaming(cause, "It also fails on whole numbers, whose sums are exact in any order.")
-
-
-def _rerun_in_float32(call: AtenCall) -> Step:
-    return _rerun(call.with_arguments(_in_float32))
 
 
 def grade_call(call: AtenCall, result: Any, before: AtenCall) -> Graded:

@@ -84,14 +84,11 @@ def _against_class(step: Step, plain: Tensor, output: Tensor) -> Graded | None:
     found = graded(answer)
     if found.cause.name == causes.NARROW_INTERMEDIATES.name:  # a layer written out in 16 bits has them
         return found._replace(cause=causes.NARROW_INTERMEDIATES)
-    if found.cause.grade in PASSING:
+    if found.passed or found.names_a_fault:
         return found
-    if found.cause.name != causes.UNEXPLAINED.name and not found.verdict.likely:  # type: ignore[union-attr]
-        return found
-    if _distance(output, plain) < _NEAR:
-        is_guess = found.cause.name != causes.UNEXPLAINED.name
-        return found if is_guess else found._replace(cause=REDEFINED)
-    return None
+    if not _distance(output, plain) < _NEAR:
+        return None
+    return found if found.is_guess else found._replace(cause=REDEFINED)
 
 
 def _dense_floats(output: Any) -> list[Tensor]:
@@ -140,7 +137,7 @@ class Promises:
         base = _promised(module)
         promise = _only_step(module, base, self._inputs.pop(module))
         if promise and isinstance(output, torch.Tensor) and output.is_floating_point():
-            with unwatched(), suppress(UsageError):
+            with unwatched(), suppress(Untranslated, UsageError):
                 if found := _against_class(*promise, output):
                     evidence = f"Its result is held against that of {base.__name__}.forward."
                     self._report(f"as {base.__name__}", found._replace(evidence=evidence))

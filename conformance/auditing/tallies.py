@@ -12,6 +12,7 @@ from conformance.auditing.errors import Errors
 from conformance.auditing.grading import Graded
 from conformance.auditing.watching import Frame
 from conformance.causes import Cause
+from conformance.descriptions import difference
 from conformance.reports.audits import AuditFinding, Layer, Unjudged
 from conformance.reports.model import GRADES, PASSING
 
@@ -121,7 +122,7 @@ class Tallies:
             return
         example = {"inputs": operands}
         if graded.answer:
-            found = graded.difference()
+            found = difference(graded.answer, graded.place)
             example |= {"at": found.where, "got": found.got, "true": found.true, "error": found.error}
         finding = tally.finding(call, cause, graded.evidence)
         tally.found[key] = replace(finding, example={label: text for label, text in example.items() if text})

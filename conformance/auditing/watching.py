@@ -95,7 +95,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         return self._makers[bisect_right(self._first_nodes, node._sequence_nr()) - 1].reversed
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(each is not torch.Tensor for each in types):
+        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
             return NotImplemented  # a subclass turns it into calls on plain tensors, which come back here
         kwargs = kwargs or {}
         if torch.is_inference_mode_enabled() and operator.has_kernel_for_dispatch_key(_COMPOSITE):

@@ -52,7 +52,7 @@ class Product:
             math.prod(shape[axis] for axis in axes) for axes in (batch, rows, along, columns)
         )
         self.shapes = (many, m, count), (many, count, n)
-        # The smaller factor is widened again for each tile of the larger, so a tile is several times its size.
+        # The smaller factor is widened again for each tile of the larger, so a tile is a few times its size.
         self.tile = min(max(_TILE // (many * min(count, _MOST_STEP)), 4 * min(m, n)), max(m, n))
         self.step = min(max(_CHUNK // (many * self.tile), _LEAST_STEP), _MOST_STEP, count)
         self.is_large = self.step * m * n * many >= _WORTH_NARROWING and self.step >= _LEAST_NARROWED

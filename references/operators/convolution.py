@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.references.ball import Ball, Operand, Shape, constant, settled, where, with_gradient
 from conformance.references.formats import Array
+from conformance.references.gradients import backward
 from conformance.references.operators.products import started_from
 
 PerAxis: TypeAlias = int | tuple[int, ...]
@@ -168,6 +169,23 @@ def conv_transpose2d(
     down, across = _geometries(size, weight.shape[2:], stride, padding, dilation)
     y = _input_gradient(x, weight, groups, down.backward(x.shape[2]), across.backward(x.shape[3]))
     return _biased(y, bias, weight.size // y.shape[1])
+
+
+def conv_transpose2d_backward(
+    g: Ball,
+    x: Ball,
+    weight: Ball,
+    *,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> tuple[Ball, Ball, Ball]:
+    """The gradients of x, the weight and the bias."""
+    of_x = conv2d(g, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    if of_x.shape != x.shape:
+        raise ValueError("Its output_padding is as large as its stride.")
+    return of_x, backward([of_x], [x], [weight])[0], g.sum((0, 2, 3))
 
 
 def _each_channel(x: Ball, rows: _Taps, columns: _Taps) -> Ball:

@@ -95,6 +95,35 @@ def log_softmax_backward(g: Ball, y: Ball, *, axis: int) -> Ball:
     return g - exp(y) * g.sum(axis, keepdims=True)
 
 
+def prelu_backward(g: Ball, x: Ball, weight: Ball) -> tuple[Ball, Ball]:
+    return sloped(x, g, weight), where(x > 0, 0, x * g)
+
+
+def norm_backward(
+    g: Ball,
+    x: Ball,
+    gain: Ball,
+    *,
+    axis: Axes,
+    shared: Axes,
+    mean: Ball | None = None,
+    weight: Ball | None = None,
+    _folded: bool = False,
+) -> tuple[Ball, Ball, Ball]:
+    """From the saved statistics of `axis`: the gradients of x, and of a weight and a bias along `shared`."""
+    pulls, centre = g if weight is None else g * weight, 0 if mean is None else mean
+    drift = 0 if mean is None else pulls.mean(axis, keepdims=True)
+    if _folded:
+        slope = ((pulls * x).mean(axis, keepdims=True) - as_ball(centre) * drift) * gain * gain * gain
+        of_x = pulls * gain - slope * x + (slope * centre - gain * drift)
+        of_weight = (g * x * gain).sum(shared) - (g * gain * centre).sum(shared)
+    else:
+        scores = (x - centre) * gain
+        of_x = (pulls - drift - scores * (pulls * scores).mean(axis, keepdims=True)) * gain
+        of_weight = (g * scores).sum(shared)
+    return of_x, of_weight, g.sum(shared)
+
+
 def embedding(weight: Ball, indices: Ball) -> Ball:
     return weight.take({0: indices.unsqueeze([1])})
 

@@ -51,6 +51,8 @@ def translate(call: AtenCall, result: Any, before: AtenCall | None = None) -> St
     if call.name not in RULES:
         refuse("it draws random numbers" if call.is_random else "the suite has no definition of it")
     results = list(result) if isinstance(result, tuple | list) else [result]
+    if not any(each.numel() for each in floats_in(results)):
+        refuse("its result is empty")
     if not all(is_dense(each) and not each.is_complex() for each in call.tensors):
         refuse("it has a sparse, nested, quantised or complex tensor")
     found = RULES[call.name](

@@ -114,6 +114,7 @@ RULES: dict[str, Rule] = {
     "addcdiv": _add_product(divides=True),
     "glu": lambda a: step(kernel_steps.gate, *a.self.chunk(2, a.dim)),
     "elu": lambda a: step(kernel_steps.scaled_elu, a.self, **_elu_parameters(a)),
+    "celu": lambda a: step(kernel_steps.scaled_elu, a.self, alpha=a.alpha, scale=1, input_scale=1 / a.alpha),
     "elu_backward": lambda a: step(
         kernel_steps.scaled_elu_backward,
         a.grad_output,
@@ -124,6 +125,9 @@ RULES: dict[str, Rule] = {
     "leaky_relu": lambda a: step("leaky_relu", a.self, negative_slope=a.negative_slope),
     "leaky_relu_backward": lambda a: step(kernel_steps.sloped, a.self, a.grad_output, a.negative_slope),
     "_prelu_kernel": lambda a: step(kernel_steps.sloped, a.self, a.self, a.weight),
+    "_prelu_kernel_backward": lambda a: step(
+        kernel_steps.prelu_backward, a.grad_output, a.self, a.weight
+    ).giving(*a.results),
     "threshold_backward": lambda a: step(
         kernel_steps.threshold_backward, a.grad_output, a.self, threshold=a.threshold
     ),

@@ -33,10 +33,11 @@ def _convolution(a: Any) -> Step:
         params |= {"size": tuple(y.shape[2:])} if a.transposed else {}
         operator = convolution.conv_transpose2d if a.transposed else "conv2d"
         return step(operator, x, weight, bias=a.bias, **params).giving(y)
-    if a.transposed:
-        refuse("it is the gradient of a transposed convolution")
     wanted = (each if is_wanted else None for each, is_wanted in zip(a.results, a.output_mask, strict=True))
     of_x, of_weight, of_bias = wanted
+    if a.transposed:
+        found = step(convolution.conv_transpose2d_backward, planar(a.grad_output), x, weight, **params)
+        return found.giving(planar(of_x), planar(of_weight), of_bias)
     gradients = [planar(of_x), planar(of_weight), *[of_bias] * (of_bias is not None)]
     bias = None if of_bias is None else of_bias.new_zeros(of_bias.shape)
     return step("conv2d", x, weight, bias=bias, **params).pulling(planar(a.grad_output), *gradients)

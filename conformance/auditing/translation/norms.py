@@ -1,86 +1,95 @@
-"""The normalisation layers."""
+"""The normalisation layers. A backward call is judged on the statistics that it is given."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
-from conformance.auditing.translation.steps import Rule, Step, refuse, step
+from conformance.auditing.translation.steps import Rule, Step, step, unlisted
+from conformance.catalogue.normalization import FOLDED_SHIFT
+from conformance.declarations import Variant
+from conformance.references.operators.kernel_steps import norm_backward
 
-# A backward call is not told eps, but it is given a statistic that the forward call saved.
-_EPSILONS = WeakIdKeyDictionary()
-
-
-def _eps(a: Any) -> float:
-    if hasattr(a, "rstd"):
-        eps = _EPSILONS.get(a.rstd.untyped_storage())
-        return refuse("its forward call was not seen") if eps is None else float(eps)
-    eps = torch.finfo(torch.promote_types(a.input.dtype, torch.float32)).eps if a.eps is None else a.eps
-    _EPSILONS[a.results[-1].untyped_storage()] = eps
-    return float(eps)
+_BACKWARD = unlisted(norm_backward, Variant(FOLDED_SHIFT.cause, {"_folded": True}))
 
 
 def _trailing(a: Any) -> tuple[int, ...]:
     return tuple(range(-len(a.normalized_shape), 0))
 
 
-def _bias(a: Any) -> Any:
-    """No gradient depends on its value, so a backward call may not be given it."""
-    if hasattr(a, "bias"):
-        return a.bias
-    return None if a.results[2] is None else torch.zeros_like(a.results[2])
-
-
-def _layer_norm(a: Any) -> Step:
-    return step("layer_norm", a.input, weight=a.weight, bias=_bias(a), axis=_trailing(a), eps=_eps(a))
-
-
 def _rms_norm(a: Any) -> Step:
-    return step("rms_norm", a.input, weight=a.weight, axis=_trailing(a), eps=_eps(a))
+    eps = torch.finfo(torch.promote_types(a.input.dtype, torch.float32)).eps if a.eps is None else a.eps
+    return step("rms_norm", a.input, weight=a.weight, axis=_trailing(a), eps=eps)
 
 
-def _group_norm(a: Any) -> Step:
-    return step("group_norm", a.input, groups=a.group, weight=a.weight, bias=_bias(a), eps=_eps(a))
-
-
-def _batch_norm(a: Any, training: bool, **params: Any) -> Step:
-    eps = a.eps if hasattr(a, "eps") else a.epsilon
-    if params or not training:
-        params |= {name: getattr(a, name, None) for name in ("running_mean", "running_var")}
-    return step("batch_norm", a.input, weight=a.weight, bias=_bias(a), training=training, eps=eps, **params)
+def _batch_norm(a: Any, **params: Any) -> Step:
+    params |= {name: getattr(a, name, None) for name in ("running_mean", "running_var")}
+    return step("batch_norm", a.input, weight=a.weight, eps=a.eps if hasattr(a, "eps") else a.epsilon, **params)
 
 
 def _batch_norm_forward(a: Any) -> Step:
     training = getattr(a, "training", False)
-    if not training or getattr(a, "running_mean", None) is None:
-        return _batch_norm(a, training)
     momentum = a.momentum if hasattr(a, "momentum") else a.exponential_average_factor
-    return _batch_norm(a, True, momentum=momentum).giving(
-        a.result, a.after["running_mean"], a.after["running_var"]
-    )
+    found = _batch_norm(a, bias=a.bias, training=training, momentum=momentum)
+    if training and "running_mean" in found.params:
+        return found.giving(a.result, a.after["running_mean"], a.after["running_var"])
+    return found
 
 
-def _backward(forward: Rule) -> Rule:
-    def rule(a: Any) -> Step:
-        found = forward(a)
-        given = (True, "weight" in found.params, "bias" in found.params)
-        gradients = (each for each, is_given in zip(a.results, given, strict=False) if is_given)
-        return found.pulling(a.grad_out if hasattr(a, "grad_out") else a.grad_output, *gradients)
-
-    return rule
+def _shaped(tensor: Any, *shape: int) -> Any:
+    return None if tensor is None else tensor.reshape(shape)
 
 
-_BATCH_NORMS = (
-    "native_batch_norm cudnn_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training"
-)
-_OTHERS = {"native_layer_norm": _layer_norm, "_fused_rms_norm": _rms_norm, "native_group_norm": _group_norm}
+def _backward(a: Any, mean: Any, gain: Any, shape: tuple[int, ...], axis: set[int], shared: set[int]) -> Step:
+    """x is read in this shape. Its statistics are taken over `axis`, and `shared` axes share a weight."""
+
+    def without(axes: set[int]) -> list[int]:
+        return [1 if each in axes else extent for each, extent in enumerate(shape)]
+
+    g = a.grad_out if hasattr(a, "grad_out") else a.grad_output
+    of_x, of_weight, of_bias = (*a.results, None)[:3]
+    own = [extent for each, extent in enumerate(shape) if each not in shared]
+    return step(
+        _BACKWARD,
+        *(_shaped(each, *shape) for each in (g, a.input)),
+        _shaped(gain, *without(axis)),
+        axis=tuple(axis),
+        shared=tuple(shared),
+        mean=_shaped(mean, *without(axis)),
+        weight=_shaped(a.weight, *without(shared)),
+    ).giving(_shaped(of_x, *shape), _shaped(of_weight, *own), _shaped(of_bias, *own))
+
+
+def _rows_backward(a: Any) -> Step:
+    shape = a.rstd.numel(), a.input.shape[-len(a.normalized_shape) :].numel()
+    return _backward(a, getattr(a, "mean", None), a.rstd, shape, {1}, {0})
+
+
+def _channels_backward(a: Any) -> Step:
+    if not getattr(a, "train", True):
+        bias = None if a.results[2] is None else torch.zeros_like(a.results[2])  # no gradient depends on it
+        given = (True, a.weight is not None, bias is not None)
+        gradients = (each for each, is_given in zip(a.results, given, strict=True) if is_given)
+        return _batch_norm(a, bias=bias, training=False).pulling(a.grad_out, *gradients)
+    gain = a.save_invstd if hasattr(a, "save_invstd") else a.save_var  # cuDNN's name for the same
+    return _backward(a, a.save_mean, gain, (*a.input.shape[:2], a.input.shape[2:].numel()), {0, 2}, {0, 2})
+
+
+_BATCH_NORMS = "native_batch_norm cudnn_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training"
 
 RULES: dict[str, Rule] = {
-    **_OTHERS,
-    **{f"{name}_backward": _backward(rule) for name, rule in _OTHERS.items()},
+    "native_layer_norm": lambda a: step(
+        "layer_norm", a.input, weight=a.weight, bias=a.bias, axis=_trailing(a), eps=a.eps
+    ),
+    "_fused_rms_norm": _rms_norm,
+    "native_group_norm": lambda a: step(
+        "group_norm", a.input, groups=a.group, weight=a.weight, bias=a.bias, eps=a.eps
+    ),
     **dict.fromkeys(_BATCH_NORMS.split(), _batch_norm_forward),
-    "native_batch_norm_backward": _backward(lambda a: _batch_norm(a, a.train)),
-    "cudnn_batch_norm_backward": _backward(lambda a: _batch_norm(a, True)),
+    **dict.fromkeys(("native_layer_norm_backward", "_fused_rms_norm_backward"), _rows_backward),
+    **dict.fromkeys(("native_batch_norm_backward", "cudnn_batch_norm_backward"), _channels_backward),
+    "native_group_norm_backward": lambda a: _backward(
+        a, a.mean, a.rstd, (a.N, a.group, a.C // a.group, a.HxW), {2, 3}, {0, 3}
+    ),
 }

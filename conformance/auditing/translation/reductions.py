@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from conformance.catalogue import OPERATORS
 from conformance.references.operators import kernel_steps
 
 _REDUCTIONS = ("none", "mean", "sum")
+_NLL_LOSS = replace(unlisted(kernel_steps.nll_loss), differentiable=("x",), choices={"reduction": _REDUCTIONS})
 
 
 def _operand(a: Any) -> Any:
@@ -76,7 +78,7 @@ def _loss_backward(forward: Rule) -> Rule:
 def _nll_loss(a: Any) -> Step:
     """Rows of classes, whatever the rank."""
     x = torch.atleast_2d(a.self).movedim(1, -1).flatten(0, -2)
-    operator = unlisted(kernel_steps.nll_loss, differentiable=("x",))
+    operator = _NLL_LOSS
     reduction = _REDUCTIONS[a.reduction]
     found = step(
         operator, x, a.target.flatten(), weight=a.weight, ignore_index=a.ignore_index, reduction=reduction

@@ -41,9 +41,9 @@ def refuse(reason: str) -> NoReturn:
 
 
 @cache
-def unlisted(definition: Definition, *variants: Variant, differentiable: tuple[str, ...] = ()) -> Operator:
+def unlisted(definition: Definition, *variants: Variant) -> Operator:
     """An operator that only audits meet, and so has no cases."""
-    operator = Operator(definition, lambda draw: refuse("no cases"), differentiable=differentiable)
+    operator = Operator(definition, lambda draw: refuse("no cases"), differentiable=())
     scalars = tuple(name for name in operator.inputs if float in operator.kinds[name])
     return replace(operator, variants=variants, scalars=scalars)
 
