@@ -1,13 +1,12 @@
 """Results as plain text for a terminal."""
 
-from collections import Counter
 from pathlib import Path
 
 from rich.cells import cell_len, set_cell_size
 
 from conformance.reports import wording
 from conformance.reports.model import Finding, Results
-from conformance.reports.overview import WORST_FIRST, Group, group_findings
+from conformance.reports.overview import Group, group_findings
 from conformance.reports.privacy import private
 
 ROWS = 24
@@ -17,8 +16,7 @@ COLUMNS = 100
 def summary(results: Results, report_path: Path) -> str:
     """One screen, whatever the size of the run. Only the last line, the path, is never cut."""
     groups = group_findings(results.findings)
-    grades = Counter(finding.grade for finding in results.findings)
-    by_grade = ", ".join(f"{grades[grade]:,} {grade}" for grade in WORST_FIRST if grades[grade])
+    by_grade = wording.by_grade(results.findings)
     headline = wording.headline(len(results.findings), len(groups))
     head = [wording.extent(results), f"{headline}: {by_grade}." if groups else f"{headline}.", ""]
 

@@ -1,10 +1,11 @@
 """The phrases that the page and the terminal have in common."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 
 from conformance.reports.model import Finding, Results
-from conformance.reports.overview import Group, summarize
+from conformance.reports.overview import WORST_FIRST, Group, summarize
 
 PARTIAL = "The run was interrupted: cases that did not run may hide more findings."
 EMULATED = "No GPU ran conformance:cuda: its CUDA source was built for the host and ran on the CPU."
@@ -55,14 +56,17 @@ def headline(findings: int, causes: int) -> str:
     return f"{counted(findings, 'finding')} from {counted(causes, 'cause')}" if findings else "No findings"
 
 
+def by_grade(findings: list[Finding]) -> str:
+    grades = Counter(finding.grade for finding in findings)
+    return ", ".join(f"{grades[grade]:,} {grade}" for grade in WORST_FIRST if grades[grade])
+
+
 def title(results: Results, causes: int) -> str:
-    """A check's page names what was checked."""
-    text = headline(len(results.findings), causes) + " (partial)" * results.partial
-    return (
-        f"{first_few(results.targets, 2)} as {first_few(results.operators, 2)}: {text}"
-        if results.is_check
-        else text
-    )
+    text = headline(len(results.findings), causes)
+    if results.is_check:
+        checked = f"{first_few(results.targets, 2)} as {first_few(results.operators, 2)}"
+        text = f"{checked}: {by_grade(results.findings) or 'no findings'}"
+    return text + " (partial)" * results.partial
 
 
 def left_out(results: Results) -> list[str]:

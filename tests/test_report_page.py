@@ -222,8 +222,8 @@ def test_a_check_reads_without_scripts(browser):
     with browser.new_context(java_script_enabled=False) as context:
         page = context.new_page()
         page.set_content(render_html(replace(results, coverage=[], findings=[finding(target="f")])))
-        assert page.locator("h1").inner_text() == "f as var: 1 finding from 1 cause"
-        assert "Not tested: dtypes other than float32; broadcasting" in page.locator("header").inner_text()
+        assert page.locator("h1").inner_text() == "f as var: 1 wrong"
+        assert "Not tested: dtypes other than float32 · broadcasting" in page.locator("header").inner_text()
         page.locator(".finding > summary").click()
         assert REPRODUCER.strip() in page.locator(".body").inner_text()
 
