@@ -164,7 +164,7 @@ def _profiles(picture: Picture) -> list[plots.Chart]:
 
 
 def render_judgement(
-    call: str, grade: str, passed: bool, rows: dict[str, str], pictures: Sequence[Picture]
+    call: str, grade: str, outcome: str, rows: dict[str, str], pictures: Sequence[Picture]
 ) -> str:
     sections = [
         (
@@ -176,5 +176,5 @@ def render_judgement(
         if picture.views
     ]
     return render_page(
-        "dumps.html", command="judge", call=call, grade=grade, passed=passed, rows=rows, sections=sections
+        "dumps.html", command="judge", call=call, grade=grade, outcome=outcome, rows=rows, sections=sections
     )

@@ -182,6 +182,13 @@ def test_a_page_for_any_rank(judge, shape):
         assert json.loads(Path("report/results.json").read_text())["passed"] == (not status)
 
 
+def test_an_inconclusive_pass_says_so(judge):
+    words = "std x.npy --cotangent dy.npy --output x.npy --out report"
+    status, text = judge(words, x=np.ones(4, np.float32), dy=np.float32(1))
+    assert status == 0 and "Inconclusive" in text
+    assert "is inconclusive</h1>" in Path("report/index.html").read_text()
+
+
 def test_names_stay_text_and_strangers_files_stay(judge):
     np.save("<b>=1", X)
     assert judge("exp '<b>=1.npy' --output y.npy --out report", y=EXP)[0] == 0

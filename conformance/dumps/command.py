@@ -43,7 +43,8 @@ def main(arguments: Namespace) -> int:
     data = _data(loaded, verdict, found, pictures, notes)
     extras = {"map": "\n".join(character_map(pictures[0]))} if pictures and pictures[0].bad else {}
     if arguments.out:
-        page = render_judgement(str(answer.call), verdict.grade, verdict.passed, rows, pictures)
+        outcome = ("passes" if verdict.conclusive else "is inconclusive") if verdict.passed else "fails"
+        page = render_judgement(str(answer.call), verdict.grade, outcome, rows, pictures)
         extras["page"] = str(write_folder(Path(arguments.out), "judge", page, data))
     shown = {label: text for label, text in (rows | extras).items() if text}
     print(json.dumps(data, indent=1) if arguments.json else verdict_text(answer, verdict, shown))

@@ -92,7 +92,7 @@ def _positions(hit: Array, one: str, many: str) -> _Part | None:
 
 def _folded(hit: Array, tile: int) -> Array:
     whole = len(hit) // tile * tile
-    lanes = hit[:whole].reshape(-1, tile).any(axis=0)
+    lanes: Array = np.logical_or.reduce(hit[:whole].reshape(-1, tile))
     lanes[: len(hit) - whole] |= hit[whole:]
     return lanes
 
