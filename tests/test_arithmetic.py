@@ -189,3 +189,31 @@ def test_a_gradient_is_free_only_at_a_tie():
 
     assert passes(f32(0, 0, 2)) and passes(f32(0, 1, 2))
     assert not passes(f32(2, 2, 2))
+
+
+def divisor_gradient(operator, x, y, slope):
+    one = np.ones_like(x)
+    return conformance.judge(operator, x, y, cotangent=one, output=(one, slope * one))
+
+
+@pytest.mark.parametrize("slope", [0, 1, math.nan])
+def test_an_infinite_remainder_has_no_gradient_to_demand(slope):
+    verdict = divisor_gradient("remainder", f32(-1), f32(math.inf), slope)
+    assert verdict.passed and not verdict.conclusive
+    assert not divisor_gradient("remainder", f32(1), f32(math.inf), 1).passed
+
+
+@pytest.mark.parametrize(("operator", "whole"), [("fmod", np.trunc), ("remainder", np.floor)])
+def test_a_gradient_beside_a_jump_may_count_with_a_rounded_quotient(operator, whole):
+    random = np.random.default_rng(0)
+    y = random.uniform(-9, 9, 2000).astype(np.float32)
+    x = np.nextafter(y * random.integers(-99, 99, y.size).astype(np.float32), np.float32(0))
+    assert divisor_gradient(operator, x, y, -whole(x / y)).grade == "accurate"
+    assert divisor_gradient(operator, x, y, -whole(x * (1 / y))).cause == "slope-from-rounded-quotient"
+    assert not divisor_gradient(operator, f32(7.5), f32(2), -4).passed
+
+
+@pytest.mark.parametrize(("x", "y"), [(f32(-6e-38), f32(2e38)), (np.array([1e-154]), np.array([-1e308]))])
+def test_a_quotient_that_underflows_before_its_floor_is_lossy_in_any_dtype(x, y):
+    assert divisor_gradient("remainder", x, y, 0).grade == "lossy"
+    assert conformance.judge("floor_divide", x, y, output=np.floor(x / y)).grade == "lossy"

@@ -166,6 +166,12 @@ _REST_AFTER_PRODUCT = Cause(
     "The remainder is x - y * whole(x / y), which loses as many digits as the quotient has.",
     "Use fmod, which is exact.",
 )
+_ROUNDED_SLOPE = Cause(
+    "slope-from-rounded-quotient",
+    "lossy",
+    "The divisor's gradient counts with a rounded x / y, so beside a jump it is that of the other side.",
+    "Count with (x - result) / y, rounded to the nearest integer.",
+)
 _SIGNS: Arguments = {"x": floats(-7, 7, 7), "y": floats(3, -3, 3)}
 
 
@@ -221,6 +227,7 @@ REMAINDER = _binary(
     formula_variant(
         _REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), _are_float_arrays, vague=True
     ),
+    differentiated_like(_ROUNDED_SLOPE, arithmetic.remainder_with_rounded_slope, _are_float_arrays),
     second="divisor",
     recipes=_QUOTIENTS,
     questions=(
@@ -239,6 +246,7 @@ FMOD = _binary(
     formula_variant(
         _REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.trunc), _are_float_arrays, vague=True
     ),
+    differentiated_like(_ROUNDED_SLOPE, arithmetic.fmod_with_rounded_slope, _are_float_arrays),
     second="divisor",
     recipes=_QUOTIENTS,
 )

@@ -98,20 +98,27 @@ def floor_divide(x: Operand, y: Operand) -> Ball:
 
 
 def _modulo(x: Operand, y: Operand, rest: Ball, count: Ball, is_jump: Ball) -> Ball:
-    is_kink = where(is_nan(rest), 1, is_jump)
+    is_kink = where(abs(rest) < _INF, is_jump, 1)  # remainder(-1, inf) is infinite, and has no slope
     return _unless_zero_divisor(x, y, _with_kinks(rest, is_kink, (x, 1), (y, -count)))
 
 
-def remainder(x: Operand, y: Operand) -> Ball:
+def _remainder(x: Operand, y: Operand, quotient: Ball) -> Ball:
     rest = apply(digits.REMAINDER, _exactly(x), _exactly(y))
-    count = where(abs(rest) < _INF, floor(divide(x, y)), -1)
-    return _modulo(x, y, rest, count, rest.equals(0))
+    return _modulo(x, y, rest, floor(quotient), rest.equals(0))
+
+
+def _fmod(x: Operand, y: Operand, quotient: Ball) -> Ball:
+    rest = apply(digits.FMOD, _exactly(x), _exactly(y))
+    is_jump = where(_exactly(x).equals(0), 0, rest.equals(0))
+    return _modulo(x, y, rest, to_integer(quotient, "truncate"), is_jump)
+
+
+def remainder(x: Operand, y: Operand) -> Ball:
+    return _remainder(x, y, divide(x, y))
 
 
 def fmod(x: Operand, y: Operand) -> Ball:
-    rest = apply(digits.FMOD, _exactly(x), _exactly(y))
-    is_jump = where(_exactly(x).equals(0), 0, rest.equals(0))
-    return _modulo(x, y, rest, to_integer(divide(x, y), "truncate"), is_jump)
+    return _fmod(x, y, divide(x, y))
 
 
 def power(x: Operand, y: Operand) -> Ball:
@@ -179,9 +186,25 @@ def nearest_quotient(x: Operand, y: Operand) -> Ball:
     return to_integer(divide(x, y), "away")
 
 
+def _rounded_quotient(x: Operand, y: Operand) -> Ball:
+    """It may be off by a rounding more, if it comes from a reciprocal.
+
+    Below the least float64 it is zero. A budget is a float64 itself, so it cannot allow for that loss.
+    """
+    quotient = times_reciprocal(x, y)
+    return where(abs(settled(quotient)) < constant(math.ulp(0.0)), 0 * quotient, quotient)
+
+
 def floor_of_quotient(x: Operand, y: Operand) -> Ball:
-    """The quotient may be off by a rounding more, if it comes from a reciprocal."""
-    return floor(times_reciprocal(x, y))
+    return floor(_rounded_quotient(x, y))
+
+
+def remainder_with_rounded_slope(x: Operand, y: Operand) -> Ball:
+    return _remainder(x, y, _rounded_quotient(x, y))
+
+
+def fmod_with_rounded_slope(x: Operand, y: Operand) -> Ball:
+    return _fmod(x, y, _rounded_quotient(x, y))
 
 
 def quotient_after_remainder(x: Operand, y: Operand) -> Ball:
