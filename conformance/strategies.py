@@ -17,7 +17,7 @@ from conformance.cases import Sample
 from conformance.catalogue import operator_named
 from conformance.checking.filling import other_layouts, recipe_names, sample_of
 from conformance.checking.forms import signature_within
-from conformance.checking.libraries import LIBRARIES
+from conformance.checking.libraries import Library, library_named
 from conformance.checking.limits import Limits
 from conformance.declarations import FLOATS, Operator
 from conformance.descriptions import array_text
@@ -91,14 +91,12 @@ def calls(
     known: list[tuple[str, Any, Any]] = [
         (f"parameter of {operator.name}", vary or (), operator.parameters),
         ("size", sizes or [""], _SIZES),
-        ("library", [library], LIBRARIES),
         ("limit", stated, Limits.of.__kwdefaults__.keys() - {"named"}),  # type: ignore[union-attr]
     ]
     for kind, names, options in known:
         for name in (each for each in names if each not in options):
             raise unknown_name(kind, name, options)
-    if device not in LIBRARIES[library].devices:
-        raise UsageError(f"{library} takes device={' or '.join(map(repr, LIBRARIES[library].devices))}.")
+    chosen = library_named(library, device)
     limits = Limits.of(operator, named=None if vary is None else dict.fromkeys(vary, "optional"), **stated)
     if gradient and not (operator.differentiable and set(limits.dtypes) <= set(FLOATS)):
         raise UsageError(f"{operator.name} has no gradient in {', '.join(limits.dtypes)}.")
@@ -125,22 +123,22 @@ def calls(
             Reference(sample.call).truth()
         except Refused:
             reject()
-        if LIBRARIES[library].has_strides:
+        if chosen.has_strides:
             layouts = {
                 name: draw(st.sampled_from([Layout(), *other_layouts(np.ndim(each))]))
                 for name, each in sample.call.arrays.items()
             }
             sample = laid if limits.admits(laid := sample.relaid(layouts)) else sample
-        return _example(sample, library, device)
+        return _example(sample, chosen, device)
 
     return example()
 
 
-def _example(sample: Sample, library: str, device: str) -> Example:
+def _example(sample: Sample, library: Library, device: str) -> Example:
     call = sample.call
-    with LIBRARIES[library].holding(call.inputs):
+    with library.holding(call.inputs):
         arguments = {
-            name: mapped(lambda each: LIBRARIES[library].load(each, device), value)
+            name: mapped(lambda each: library.load(each, device), value)
             for name, value in sample.values.items()
         }
     arguments |= call.params

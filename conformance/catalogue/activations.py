@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from conformance.catalogue import shortcuts
+from conformance.catalogue import common, pointwise, rewrites, shortcuts
 from conformance.catalogue.common import floats, in_float32
 from conformance.catalogue.landmarks import KINKS, TAILS
+from conformance.catalogue.pointwise import within
+from conformance.catalogue.rewrites import slope_variant
 from conformance.catalogue.shortcuts import (
     GRADIENT_FROM_OUTPUT,
     NO_LIMITS,
     from_output,
     slope_through,
-    slope_variant,
     unguarded,
-    within,
 )
 from conformance.causes import OVERFLOW, Cause
 from conformance.declarations import Definition, Operator, Question, Variant
@@ -22,7 +22,8 @@ from conformance.references.ball import Ball, choose, doubt, settled, square, wh
 from conformance.references.functions import exp, log
 from conformance.references.operators import activations
 from conformance.references.operators.activations import logistic
-from conformance.references.operators.tails import INF, saturated
+from conformance.references.operators.specials import INF
+from conformance.references.operators.tails import saturated
 from conformance.signatures import Draw, Signature
 
 _TWICE = {"tiny": 0.25, "medium": 2, "long": 0, "strided": 0, "huge": 0}  # the default, and another value
@@ -32,7 +33,7 @@ def _activation(
     definition: Definition, recipes: tuple[str, ...], variants: Sequence[Variant] = (), **traits: Any
 ) -> Operator:
     defaults: dict[str, Any] = {"integers": (), "signed_zeros": False}
-    return shortcuts.function(definition, recipes, variants, **defaults | traits)
+    return pointwise.function(definition, recipes, variants, **defaults | traits)
 
 
 def _with(*choices: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def _closed_interval(result: Ball, x: Ball, min_val: float = -1.0, max_val: floa
     return where(x < min_val, 0, where(x > max_val, 0, 1))
 
 
-_DROPS_NAN = shortcuts.value_variant(
+_DROPS_NAN = rewrites.value_variant(
     Cause(
         "nan-becomes-zero",
         "wrong",
@@ -117,16 +118,15 @@ SELU = _activation(
     activations.selu, (*TAILS[:3], KINKS[0]), _negative_part(lambda: float(activations.SELU_DEPTH))
 )
 
-DEFAULT_TANH = Variant(
+DEFAULT_TANH = common.other_default(
     Cause(
         "default-tanh-approximation",
         "convention",
         "gelu defaults to the tanh approximation, which is up to 5e-4 away, and far more in relative terms.",
         "Ask for the exact form (approximate=False in JAX).",
     ),
-    {"approximate": "tanh"},
-    when=lambda arguments: "approximate" not in arguments,
-    combines=True,
+    "approximate",
+    "tanh",
 )
 _TEXTBOOK_GATES = {
     "_cdf": shortcuts.cdf_through_erf,

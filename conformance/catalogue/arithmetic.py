@@ -7,21 +7,17 @@ from typing import Any
 import numpy as np
 
 from conformance import causes
-from conformance.catalogue import common, operands
+from conformance.catalogue import common, operands, promotion
 from conformance.catalogue.common import floats
 from conformance.catalogue.extremes import NAN_SKIPPED
-from conformance.catalogue.operands import (
-    differentiated_like,
-    formula_variant,
-    gives_floats,
-    gives_integers,
-    line,
-)
+from conformance.catalogue.operands import line
+from conformance.catalogue.promotion import formula_variant, gives_floats, gives_integers
+from conformance.catalogue.rewrites import differentiated_like
 from conformance.catalogue.shortcuts import GRADIENT_FROM_OUTPUT, ROUNDED_EXPONENT
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Definition, Operator, Question, Variant
 from conformance.references.formats import Array
-from conformance.references.operators import arithmetic, casts
+from conformance.references.operators import arithmetic, arithmetic_variants, casts
 from conformance.signatures import Signature
 
 _QUOTIENTS = ("long_quotients", "near_multiples")
@@ -43,8 +39,8 @@ def _binary(
         definition,
         operands.pairs(second, numbers),
         integers,
-        dtype=operands.promoted_float if always_float else operands.promoted,
-        variants=(*operands.readings(always_float=always_float), *variants),
+        dtype=promotion.promoted_float if always_float else promotion.promoted,
+        variants=(*promotion.readings(always_float=always_float), *variants),
         scalars=("x", "y"),
         differentiable=("x", "y"),
         recipes=(*operands.PAIRS, *recipes),
@@ -72,14 +68,14 @@ ADD = _binary(
             "What is float32 plus int32?",
             {"x": floats(0.5, 1.5), "y": _integers(1, 2)},
             "float64",
-            {operands.INTEGER_IS_WEAK.cause: "float32"},
+            {promotion.INTEGER_IS_WEAK.cause: "float32"},
         ),
         Question(
             "promotion",
             "And float32 plus a float64 array with no axes?",
             {"x": floats(0.5, 1.5), "y": np.array(2.0)},
             "float64",
-            {operands.NO_AXES_IS_WEAK.cause: "float32"},
+            {promotion.NO_AXES_IS_WEAK.cause: "float32"},
         ),
     ),
 )
@@ -111,7 +107,7 @@ DIVIDE = _binary(
             "A division is done as a product with the reciprocal, which rounds too and can leave the range.",
             "Divide, or scale both operands toward 1 first.",
         ),
-        arithmetic.times_reciprocal,
+        arithmetic_variants.times_reciprocal,
         _always,
     ),
     differentiated_like(
@@ -121,7 +117,7 @@ DIVIDE = _binary(
             "The slope is formed first, and leaves the range although the gradient does not.",
             "Divide the cotangent by the divisor, and then multiply by the result.",
         ),
-        arithmetic.divide_with_slopes,
+        arithmetic_variants.divide_with_slopes,
         _has_array_divisor,
     ),
     differentiated_like(
@@ -131,7 +127,7 @@ DIVIDE = _binary(
             "The backward pass forms the divisor to the power -2 on its own, which overflows or underflows.",
             "Divide the cotangent by the divisor, and then multiply by the result.",
         ),
-        arithmetic.divide_with_inverse_square,
+        arithmetic_variants.divide_with_inverse_square,
         _has_array_divisor,
     ),
     always_float=True,
@@ -182,15 +178,19 @@ def _are_float_arrays(arguments: Arguments) -> bool:
 
 def _may_flush(arguments: Arguments) -> bool:
     """float16 is worked on in float32, where its subnormals are normal."""
-    return gives_floats(arguments) and operands.result_dtype(arguments) != np.float16
+    return gives_floats(arguments) and promotion.result_dtype(arguments) != np.float16
 
 
 FLOOR_DIVIDE = _binary(
     arithmetic.floor_divide,
-    formula_variant(_TOWARD_ZERO, arithmetic.truncated_quotient, _always),
+    formula_variant(_TOWARD_ZERO, arithmetic_variants.truncated_quotient, _always),
     formula_variant(
         causes.FLUSH,
-        partial(arithmetic.with_rest_flushed, own=arithmetic.floor_divide, other=arithmetic.nearest_quotient),
+        partial(
+            arithmetic_variants.with_rest_flushed,
+            own=arithmetic.floor_divide,
+            other=arithmetic_variants.nearest_quotient,
+        ),
         _may_flush,
     ),
     formula_variant(
@@ -200,7 +200,7 @@ FLOOR_DIVIDE = _binary(
             "The quotient is (x - fmod(x, y)) / y. Both steps round, so a long quotient can be off by one.",
             "Divide in a wider dtype, or as integers.",
         ),
-        arithmetic.quotient_after_remainder,
+        arithmetic_variants.quotient_after_remainder,
     ),
     formula_variant(
         Cause(
@@ -209,7 +209,7 @@ FLOOR_DIVIDE = _binary(
             "The quotient is rounded before it is floored, so 1 // 0.1 is 10 although 0.1 goes in 9 times.",
             "Take the exact remainder off first.",
         ),
-        arithmetic.floor_of_quotient,
+        arithmetic_variants.floor_of_quotient,
     ),
     second="divisor",
     recipes=_QUOTIENTS,
@@ -221,13 +221,16 @@ REMAINDER = _binary(
     formula_variant(_TOWARD_ZERO, arithmetic.fmod, _always),
     formula_variant(
         causes.FLUSH,
-        partial(arithmetic.with_rest_flushed, own=arithmetic.remainder, other=arithmetic.fmod),
+        partial(arithmetic_variants.with_rest_flushed, own=arithmetic.remainder, other=arithmetic.fmod),
         _may_flush,
     ),
     formula_variant(
-        _REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.floor), _are_float_arrays, vague=True
+        _REST_AFTER_PRODUCT,
+        arithmetic_variants.rest_after_product(casts.floor),
+        _are_float_arrays,
+        vague=True,
     ),
-    differentiated_like(_ROUNDED_SLOPE, arithmetic.remainder_with_rounded_slope, _are_float_arrays),
+    differentiated_like(_ROUNDED_SLOPE, arithmetic_variants.remainder_with_rounded_slope, _are_float_arrays),
     second="divisor",
     recipes=_QUOTIENTS,
     questions=(
@@ -244,9 +247,12 @@ FMOD = _binary(
     arithmetic.fmod,
     formula_variant(_DOWNWARD, arithmetic.remainder, _always),
     formula_variant(
-        _REST_AFTER_PRODUCT, arithmetic.rest_after_product(casts.trunc), _are_float_arrays, vague=True
+        _REST_AFTER_PRODUCT,
+        arithmetic_variants.rest_after_product(casts.trunc),
+        _are_float_arrays,
+        vague=True,
     ),
-    differentiated_like(_ROUNDED_SLOPE, arithmetic.fmod_with_rounded_slope, _are_float_arrays),
+    differentiated_like(_ROUNDED_SLOPE, arithmetic_variants.fmod_with_rounded_slope, _are_float_arrays),
     second="divisor",
     recipes=_QUOTIENTS,
 )
@@ -270,8 +276,8 @@ _AS_ROOT = Cause(
 POWER = _binary(
     arithmetic.power,
     # Two variants, since a library may have either shortcut without the other.
-    formula_variant(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == 0.5), shows_as_nan=True),
-    formula_variant(_AS_ROOT, arithmetic.root, _exponent_is(lambda y: y == -0.5), shows_as_nan=True),
+    formula_variant(_AS_ROOT, arithmetic_variants.root, _exponent_is(lambda y: y == 0.5), shows_as_nan=True),
+    formula_variant(_AS_ROOT, arithmetic_variants.root, _exponent_is(lambda y: y == -0.5), shows_as_nan=True),
     formula_variant(
         Cause(
             "power-by-squaring",
@@ -279,10 +285,10 @@ POWER = _binary(
             "A whole exponent is done by multiplications, whose errors grow with it and which can overflow.",
             "Pass the exponent as a float array.",
         ),
-        arithmetic.power_by_squaring,
+        arithmetic_variants.power_by_squaring,
         _exponent_is(lambda y: isinstance(y, int) and abs(y) > 1),
     ),
-    formula_variant(ROUNDED_EXPONENT, arithmetic.power_through_log),
+    formula_variant(ROUNDED_EXPONENT, arithmetic_variants.power_through_log),
     differentiated_like(
         Cause(
             "exponent-less-one-rounds",
@@ -290,7 +296,7 @@ POWER = _binary(
             "The slope is y * x ** (y - 1), and y - 1 rounds, which can change its parity.",
             "Use y * x ** y / x where x is not zero.",
         ),
-        arithmetic.power_with_rounded_slope,
+        arithmetic_variants.power_with_rounded_slope,
         _are_float_arrays,
     ),
     formula_variant(
@@ -300,7 +306,7 @@ POWER = _binary(
             "Only the low six bits of an integer exponent are used, so 2 ** 64 is 1 where wrapping gives 0.",
             "Keep integer exponents below 64.",
         ),
-        arithmetic.power_of_low_bits,
+        arithmetic_variants.power_of_low_bits,
         lambda arguments: gives_integers(arguments) and hasattr(arguments["y"], "dtype"),
     ),
     second="exponents",
@@ -317,7 +323,7 @@ HYPOT = _binary(
             "The result is sqrt(x² + y²), whose squares overflow although the result does not.",
             "Divide by the larger operand first.",
         ),
-        arithmetic.root_of_squares,
+        arithmetic_variants.root_of_squares,
         shows_as_nan=True,
     ),
     always_float=True,
@@ -332,17 +338,17 @@ LOGADDEXP = _binary(
             "The result is log(exp(x) + exp(y)), whose exponentials overflow or underflow.",
             "Use max(x, y) + log1p(exp(-|x - y|)).",
         ),
-        arithmetic.log_of_exponentials,
+        arithmetic_variants.log_of_exponentials,
         shows_as_nan=True,
     ),
-    differentiated_like(GRADIENT_FROM_OUTPUT, arithmetic.logaddexp_with_slopes_from_output),
+    differentiated_like(GRADIENT_FROM_OUTPUT, arithmetic_variants.logaddexp_with_slopes_from_output),
     always_float=True,
     integers=("int32",),
 )
 
 MAXIMUM = _binary(
     arithmetic.maximum,
-    formula_variant(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.maximum)),
+    formula_variant(NAN_SKIPPED, arithmetic_variants.ignoring_nan(arithmetic.maximum)),
     questions=(
         Question(
             "non-finite input",
@@ -354,5 +360,5 @@ MAXIMUM = _binary(
     ),
 )
 MINIMUM = _binary(
-    arithmetic.minimum, formula_variant(NAN_SKIPPED, arithmetic.ignoring_nan(arithmetic.minimum))
+    arithmetic.minimum, formula_variant(NAN_SKIPPED, arithmetic_variants.ignoring_nan(arithmetic.minimum))
 )

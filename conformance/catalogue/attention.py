@@ -14,7 +14,7 @@ from conformance.recipes import Source, role
 from conformance.references.ball import Ball, Shape, constant, minimum, settled, where
 from conformance.references.formats import FLOAT32, Array
 from conformance.references.operators import attention, softmax
-from conformance.references.operators.lines import INF, either
+from conformance.references.operators.specials import INF, either
 from conformance.references.operators.storage import stored_in
 from conformance.signatures import ABSENT, Draw, Signature
 

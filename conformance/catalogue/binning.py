@@ -29,11 +29,10 @@ def _saturating(arguments: Arguments) -> Arguments:
     return {"_counted": lambda counts: minimum(counts, most)}
 
 
-DEFAULT_BINS = Variant(
+DEFAULT_BINS = common.other_default(
     Cause("default-bins-100", "convention", "bins defaults to 100 instead of 10.", "Pass bins explicitly."),
-    {"bins": 100},
-    when=lambda arguments: "bins" not in arguments,
-    combines=True,
+    "bins",
+    100,
 )
 CLOSED_RIGHT = Variant(
     Cause(
@@ -48,7 +47,7 @@ HISTOGRAM = Operator(
     binning.histogram,
     _histograms,
     INTEGERS,
-    lambda dtypes, params: np.dtype(np.int64),
+    common.index_dtype,
     variants=(
         DEFAULT_BINS,
         CLOSED_RIGHT,
@@ -69,7 +68,7 @@ HISTOGRAM = Operator(
                 "Convert to float64 first.",
             ),
             _saturating,
-            when=lambda arguments: not common.is_integer(arguments),
+            when=common.is_float,
             combines=True,
         ),
     ),

@@ -12,7 +12,8 @@ from conformance.catalogue import (
 )
 from conformance.catalogue.common import floats
 from conformance.catalogue.decimals import GRADIENT_PASSES, RECIPROCAL_SCALING, RULES, TIES_QUESTION
-from conformance.catalogue.operands import differentiated_like, instead, line
+from conformance.catalogue.operands import line
+from conformance.catalogue.rewrites import differentiated_like, instead
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Definition, Operator, Question, Variant
 from conformance.references.ball import Ball, to_integer
@@ -38,10 +39,6 @@ _INTEGERS_GIVE_FLOATS = Cause(
 )
 
 
-def _is_float(arguments: Arguments) -> bool:
-    return not common.is_integer(arguments)
-
-
 def _to_whole(definition: Definition, *variants: Variant, questions: tuple[Question, ...] = ()) -> Operator:
     through_int32 = (
         partial(casts.through_int32, rounding=definition, saturates=each) for each in (False, True)
@@ -52,7 +49,7 @@ def _to_whole(definition: Definition, *variants: Variant, questions: tuple[Quest
         ("int32", "int64"),
         variants=(
             *variants,
-            *(Variant(_THROUGH_INT32, when=_is_float, rewrite=instead(each)) for each in through_int32),
+            *(Variant(_THROUGH_INT32, when=common.is_float, rewrite=instead(each)) for each in through_int32),
             Variant(_INTEGERS_GIVE_FLOATS, when=common.is_integer, dtype=lambda _: DTYPES["float64"]),
             Variant(_INTEGERS_GIVE_FLOATS, when=common.is_integer, dtype=lambda _: DTYPES["float32"]),
             GRADIENT_PASSES,
@@ -84,7 +81,7 @@ RINT = _to_whole(
             "The result is floor(x + 0.5), so ties go up and the sum can round across a whole number.",
             "Use the processor's own rounding to even.",
         ),
-        when=_is_float,
+        when=common.is_float,
         rewrite=instead(casts.floor_of_sum),
     ),
     questions=(TIES_QUESTION,),
@@ -124,7 +121,7 @@ def _to_nearest(ties: str) -> Variant:
     return _first(
         cause,
         lambda x, arguments: to_integer(x, ties),
-        lambda arguments: _is_float(arguments) and not _target(arguments),
+        lambda arguments: common.is_float(arguments) and not _target(arguments),
     )
 
 
@@ -167,7 +164,7 @@ CAST = Operator(
         _first(
             causes.FLUSH,
             lambda x, arguments: casts.flushed(x, FLOAT32),
-            lambda arguments: _is_float(arguments) and _target(arguments),
+            lambda arguments: common.is_float(arguments) and _target(arguments),
         ),
         _first(
             RULES["away"].cause,

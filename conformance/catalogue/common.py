@@ -13,8 +13,7 @@ from conformance.causes import Cause
 from conformance.declarations import Arguments, Variant
 from conformance.references.ball import Ball, constant
 from conformance.references.formats import FORMATS, Array, DType, promote
-from conformance.references.operators import statistics
-from conformance.signatures import ABSENT, Draw, Signature
+from conformance.signatures import Draw, Signature
 
 INTEGERS = ("uint8", "int8", "int32", "int64")
 _NO_DTYPE = np.dtype(np.float64)  # for a call that has only Python numbers
@@ -47,6 +46,18 @@ def first_dtype(arguments: Arguments) -> DType:
 
 def is_integer(arguments: Arguments) -> bool:
     return first_dtype(arguments) not in FORMATS
+
+
+def is_float(arguments: Arguments) -> bool:
+    return not is_integer(arguments)
+
+
+def index_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
+    return np.dtype(np.int64)
+
+
+def other_default(cause: Cause, name: str, value: Any) -> Variant:
+    return Variant(cause, {name: value}, when=lambda arguments: name not in arguments, combines=True)
 
 
 def _zeros(
@@ -93,7 +104,7 @@ def default_eps(eps: float) -> Variant:
         f"eps defaults to {eps:g}, unlike the definition's.",
         "Pass eps explicitly.",
     )
-    return Variant(cause, {"eps": eps}, when=lambda arguments: "eps" not in arguments, combines=True)
+    return other_default(cause, "eps", eps)
 
 
 def default_axis(axis: int) -> Variant:
@@ -104,7 +115,7 @@ def default_axis(axis: int) -> Variant:
         f"axis defaults to {axis}, unlike the definition's.",
         "Pass axis explicitly.",
     )
-    return Variant(cause, {"axis": axis}, when=lambda arguments: "axis" not in arguments, combines=True)
+    return other_default(cause, "axis", axis)
 
 
 def in_float32(name: str) -> Variant:
@@ -135,81 +146,6 @@ EPS_IGNORED = Variant(
 )
 
 
-def computes_spread(arguments: Arguments) -> bool:
-    return arguments.get("stddev") is None
-
-
-def _computes_moments(arguments: Arguments) -> bool:
-    return computes_spread(arguments) and arguments.get("mean") is None
-
-
-def _centred(arguments: Arguments) -> Arguments:
-    def centre(x: Array) -> Array:
-        wide = x.astype(np.float64)
-        return np.asarray(wide - (wide / max(x.size, 1)).sum()).astype(x.dtype)
-
-    return {"x": mapped(centre, arguments["x"])}
-
-
-DEFAULT_DDOF = Variant(
-    Cause(
-        "default-ddof-1",
-        "convention",
-        "ddof defaults to 1, so the divisor is n - 1 where NumPy's is n.",
-        "Pass ddof explicitly (correction=0 in PyTorch).",
-    ),
-    {"ddof": 1},
-    when=lambda arguments: "ddof" not in arguments and computes_spread(arguments),
-    combines=True,
-)
-DDOF_VARIANTS = (
-    DEFAULT_DDOF,
-    Variant(
-        Cause("ddof-ignored", "convention", "The divisor is n, whatever ddof is.", "Divide by n - ddof."),
-        {"ddof": 0},
-        when=lambda arguments: arguments.get("ddof") and computes_spread(arguments),
-    ),
-    Variant(
-        Cause("ddof-one-more", "convention", "The divisor is one less than n - ddof.", "Divide by n - ddof."),
-        lambda arguments: {"ddof": arguments["ddof"] + 1},
-        when=lambda arguments: "ddof" in arguments and computes_spread(arguments),
-    ),
-    Variant(
-        Cause(
-            "ddof-truncated",
-            "convention",
-            "A fractional ddof is cut down to an integer.",
-            "Keep ddof a float.",
-        ),
-        lambda arguments: {"ddof": int(arguments["ddof"])},
-        when=lambda arguments: arguments.get("ddof", 0) % 1 and computes_spread(arguments),
-    ),
-)
-MOMENT_VARIANTS = (
-    Variant(
-        Cause(
-            "welford-updates",
-            "lossy",
-            "The moments are updated one element at a time (Welford), and each update rounds.",
-            "Use two passes, or hold the running moments in a wider dtype.",
-        ),
-        {"_moments": statistics.welford},
-        when=_computes_moments,
-    ),
-    Variant(
-        Cause(
-            "one-pass-variance",
-            "wrong",
-            "The variance is computed as E[x²] - E[x]², which cancels when the mean is large.",
-            "Subtract the mean before squaring (algorithm='stable' in jax.nn.standardize).",
-        ),
-        {"_moments": statistics.one_pass},
-        when=_computes_moments,
-        control=_centred,
-        vague=True,
-    ),
-)
-
 _TIES = {
     "even": "to even",
     "away": "away from zero",
@@ -234,12 +170,6 @@ def rounding_variants(
         "truncation", "convention", "Values are truncated toward zero instead of rounded.", remedy
     )
     return {rule: Variant(cause, {"_ties": rule}, when) for rule, cause in causes.items()}
-
-
-def ddofs(draw: Draw, count: int) -> Any:
-    """`count` is the number of elements that are reduced."""
-    edges = (count, count + 1, count - 0.5) if draw.size == "tiny" else ()
-    return draw.choice(ABSENT, 0, 1, ABSENT, 1, 0.5, 2, -1, *edges)
 
 
 @lru_cache(maxsize=256)

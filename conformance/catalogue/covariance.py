@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.catalogue import common
+from conformance.catalogue import common, moments
 from conformance.catalogue.common import INTEGERS_GIVE_FLOAT32, float_dtype, floats
 from conformance.catalogue.quantiles import INTEGERS_WRAP
 from conformance.catalogue.spreads import NAN_WITHOUT_FREEDOM, NEGATIVE_FREEDOM
@@ -17,7 +17,7 @@ from conformance.graphs import reverse_pass
 from conformance.references.ball import Ball, budget, constant, settled, where
 from conformance.references.formats import Array
 from conformance.references.operators import covariance
-from conformance.references.operators.lines import either
+from conformance.references.operators.specials import either
 from conformance.references.rounding import BUDGET_FACTOR
 from conformance.signatures import ABSENT, Draw, Signature
 
@@ -53,7 +53,6 @@ def _through_clip(
     return reverse_pass(definition, arguments, [kept], wrt)
 
 
-_ONE_PASS = next(variant for variant in common.MOMENT_VARIANTS if variant.control)
 _VARIANTS = (
     INTEGERS_GIVE_FLOAT32,
     Variant(
@@ -61,7 +60,7 @@ _VARIANTS = (
         {"_products": covariance.products_about_wrapped_mean},
         when=lambda arguments: common.first_dtype(arguments) == np.int64,
     ),
-    replace(_ONE_PASS, changes={"_products": covariance.uncentred_products}),
+    replace(moments.ONE_PASS, changes={"_products": covariance.uncentred_products}),
     Variant(
         Cause(
             "single-row-is-a-variable",
@@ -74,16 +73,15 @@ _VARIANTS = (
         combines=True,
     ),
 )
-_DEFAULT_DDOF = Variant(
+_DEFAULT_DDOF = common.other_default(
     Cause(
         "default-ddof-0",
         "convention",
         "ddof defaults to 0, where NumPy's cov has 1.",
         "Pass ddof explicitly.",
     ),
-    {"ddof": 0},
-    when=lambda arguments: "ddof" not in arguments,
-    combines=True,
+    "ddof",
+    0,
 )
 _DECLARED: dict[str, Any] = {
     "integers": ("uint8", "int32", "int64"),

@@ -5,7 +5,7 @@ import numpy as np
 from conformance.catalogue import common
 from conformance.causes import Cause
 from conformance.declarations import Operator, Question, Variant
-from conformance.references.operators import decimals
+from conformance.references.operators import arithmetic_variants, decimals
 from conformance.signatures import ABSENT, Draw, Operand, Signature
 
 
@@ -40,7 +40,7 @@ RECIPROCAL_SCALING = Variant(
         "A division by the scale is done by its rounded reciprocal, which moves ties.",
         "Divide by the scale itself.",
     ),
-    {"_divide": decimals.times_reciprocal},
+    {"_divide": arithmetic_variants.times_reciprocal},
     when=lambda arguments: arguments.get("decimals"),
 )
 TIES_QUESTION = Question(

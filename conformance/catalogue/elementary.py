@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from conformance.catalogue import shortcuts
+from conformance.catalogue import rewrites, shortcuts
 from conformance.catalogue.landmarks import EDGES, TAILS
+from conformance.catalogue.pointwise import exact_at, function, of_one, of_two, within
+from conformance.catalogue.rewrites import slope_variant, value_variant
 from conformance.catalogue.shortcuts import (
     ABSOLUTE_NEAR_ZERO,
     FLUSHED_INTERMEDIATE,
@@ -14,15 +16,8 @@ from conformance.catalogue.shortcuts import (
     ROUNDED_EXPONENT,
     THROUGH_ZERO,
     cancels_near_zero,
-    exact_at,
     from_output,
-    function,
-    of_one,
-    of_two,
     rounded_exponent,
-    slope_variant,
-    value_variant,
-    within,
 )
 from conformance.causes import OVERFLOW, UNDERFLOW, Cause
 from conformance.declarations import Definition, Variant
@@ -41,7 +36,8 @@ from conformance.references.formats import Array
 from conformance.references.functions import ln2, log
 from conformance.references.operators import elementary
 from conformance.references.operators.elementary import Function
-from conformance.references.operators.tails import INF, saturated, working_format
+from conformance.references.operators.specials import INF
+from conformance.references.operators.tails import saturated, working_format
 
 _POSITIVE, _WITHIN_ONE = of_one("from_zero"), of_one("within_one")
 _WITH_BYTES = ("uint8", "int32")
@@ -154,7 +150,7 @@ def _short_reduction(definition: Definition) -> Definition:
 
 
 _REDUCTION = Variant(
-    _SHORT_PI, rewrite=_short_reduction, **shortcuts.harmless_on(lambda x: np.clip(x, -0.75, 0.75))
+    _SHORT_PI, rewrite=_short_reduction, **rewrites.harmless_on(lambda x: np.clip(x, -0.75, 0.75))
 )
 SIN = function(elementary.sin, ("quarter_turns",), (_REDUCTION, ABSOLUTE_NEAR_ZERO), invariants=_SIGNED_UNIT)
 COS = function(elementary.cos, ("quarter_turns",), (_REDUCTION,), invariants=_SIGNED_UNIT)

@@ -1,18 +1,17 @@
 """The largest and smallest elements, and where they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, floats, is_integer
+from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, floats, index_dtype, is_float
 from conformance.catalogue.statistics import MISSING, reductions
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Definition, Operator, Question, Variant
+from conformance.declarations import Definition, Operator, Question, Variant
 from conformance.references.ball import Ball
-from conformance.references.formats import DType
 from conformance.references.operators import extremes
-from conformance.references.operators.lines import INF
+from conformance.references.operators.specials import INF
 from conformance.signatures import ABSENT, Draw, Signature
 
 NAN_SKIPPED = Cause(
@@ -36,17 +35,13 @@ def skipping_nan(stand_in: Ball) -> Variant:
     def rewrite(definition: Definition) -> Definition:
         return lambda x, **params: definition(extremes.without_nan(x, stand_in), **params)
 
-    return Variant(NAN_SKIPPED, when=lambda arguments: not is_integer(arguments), rewrite=rewrite)
+    return Variant(NAN_SKIPPED, when=is_float, rewrite=rewrite)
 
 
 def _along_one_axis_or_all(draw: Draw) -> Signature:
     shape = draw.shape()
     axis = draw.choice(ABSENT, None) if not shape or draw.one_in(3) else draw.axis(shape)
     return draw.signature({"x": draw.operand(shape)}, axis=axis, keepdims=draw.flag())
-
-
-def _index_dtype(dtypes: Sequence[DType], params: Arguments) -> DType:
-    return np.dtype(np.int64)
 
 
 _COMPARING: dict[str, Any] = {"shares": {"tiny": 0.5, "huge": 0}, "recipes": MISSING}
@@ -63,7 +58,7 @@ def _place(definition: Callable[..., Ball], stand_in: Ball) -> Operator:
         definition,
         _along_one_axis_or_all,
         INTEGERS,
-        _index_dtype,
+        index_dtype,
         variants=(LAST_OF_TIES, skipping_nan(stand_in)),
         questions=(
             Question(

@@ -315,7 +315,7 @@ SEARCHSORTED = Operator(
     grids.searchsorted,
     searches,
     ("uint8", "int64"),
-    dtype=lambda dtypes, params: DTYPES["int64"],
+    dtype=common.index_dtype,
     variants=(
         Variant(
             Cause(

@@ -4,14 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from conformance.catalogue import common, operands
+from conformance.catalogue import common, operands, promotion
 from conformance.catalogue.common import floats
 from conformance.catalogue.extremes import NAN_SKIPPED
-from conformance.catalogue.operands import formula_variant, line
+from conformance.catalogue.operands import line
+from conformance.catalogue.promotion import formula_variant
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question
 from conformance.references.formats import Array
-from conformance.references.operators import arithmetic
+from conformance.references.operators import arithmetic, arithmetic_variants
 from conformance.signatures import ABSENT, Draw, Signature
 
 
@@ -41,10 +42,10 @@ _ENDS_SUBTRACTED = Cause(
 LERP = Operator(
     arithmetic.lerp,
     _interpolations,
-    dtype=operands.promoted_float,
+    dtype=promotion.promoted_float,
     variants=(
-        *operands.NUMBER_VARIANTS,
-        formula_variant(_ENDS_SUBTRACTED, arithmetic.lerp_from_nearer_end),
+        *promotion.NUMBER_VARIANTS,
+        formula_variant(_ENDS_SUBTRACTED, arithmetic_variants.lerp_from_nearer_end),
         formula_variant(_ENDS_SUBTRACTED, arithmetic.lerp_from_start),
         formula_variant(
             Cause(
@@ -53,7 +54,7 @@ LERP = Operator(
                 "The result is (1 - weight) * x + weight * y, which cancels for a weight outside [0, 1].",
                 "Use x + weight * (y - x).",
             ),
-            arithmetic.lerp_of_products,
+            arithmetic_variants.lerp_of_products,
         ),
     ),
     invariants=(
@@ -97,15 +98,15 @@ CLIP = Operator(
     arithmetic.clip,
     _clips,
     ("uint8", "int64"),
-    operands.promoted,
+    promotion.promoted,
     variants=(
-        *operands.readings(),
+        *promotion.readings(),
         formula_variant(
             _LOWER_BOUND_WINS,
             lambda x, min, max: arithmetic.maximum(arithmetic.minimum(x, max), min),
             lambda arguments: arguments.get("min") is not None and arguments.get("max") is not None,
         ),
-        formula_variant(NAN_SKIPPED, partial(arithmetic.clip, _pick=arithmetic.ignoring_nan)),
+        formula_variant(NAN_SKIPPED, partial(arithmetic.clip, _pick=arithmetic_variants.ignoring_nan)),
     ),
     questions=(
         Question(

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from conformance.catalogue import common
+from conformance.catalogue import common, moments
 from conformance.catalogue import normalization as normalize
 from conformance.catalogue.common import floats
 from conformance.catalogue.statistics import reduced_axes, staple
@@ -172,7 +172,7 @@ CENTRING_VARIANTS = (
     normalize.DEFAULT_EPSILONS[1e-3],
     *GAIN_VARIANTS,
     UNBIASED,
-    *(replace(each, when=_measures) for each in common.MOMENT_VARIANTS),
+    *(replace(each, when=_measures) for each in moments.MOMENT_VARIANTS),
     # Kernels that fold the shift mostly take their moments in one sweep too.
     replace(normalize.FOLDED_SHIFT, changes={"_affine": layers.all_folded, "_moments": statistics.welford}),
     Variant(
@@ -256,7 +256,6 @@ def _where_eps_goes(arguments: Arguments, own: str, places: dict[str, Variant]) 
     return Question("epsilon", "Where does it go?", {**arguments, "eps": 2**-8}, own, answers)
 
 
-_SMALL = floats(0.001, 0.002, 0.006)
 _BATCH = {"x": floats([0], [2], [7]), "running_mean": floats(1), "running_var": floats(2)}
 _AFFINE, _RUNNING = ("weight", "bias"), ("running_mean", "running_var")
 _LAYER: dict[str, Any] = {
@@ -313,11 +312,11 @@ RMS_NORM = Operator(
         Question(
             "epsilon",
             "What is the default?",
-            {"x": _SMALL},
+            {"x": normalize.NEAR_EPS},
             "1e-06",
             {normalize.DEFAULT_EPSILONS[1e-5].cause: "1e-05", MACHINE_EPS.cause: "machine epsilon"},
         ),
-        _where_eps_goes({"x": _SMALL}, "sqrt(var + eps)", EPS_PLACES),
+        _where_eps_goes({"x": normalize.NEAR_EPS}, "sqrt(var + eps)", EPS_PLACES),
     ),
     tensors=("weight",),
     differentiable=("x", "weight"),
@@ -330,7 +329,7 @@ LAYER_NORM = Operator(
     invariants=(Invariant(normalize.CONSTANT_NOT_ZEROED.cause, _zero_for_constants),),
     questions=(
         Question("ddof", "What is the divisor?", {"x": floats(0, 2, 7)}, "n", {UNBIASED.cause: "n - 1"}),
-        _where_eps_goes({"x": _SMALL}, "sqrt(var + eps)", EPS_PLACES),
+        _where_eps_goes({"x": normalize.NEAR_EPS}, "sqrt(var + eps)", EPS_PLACES),
     ),
     **_LAYER | _ROWS,
 )

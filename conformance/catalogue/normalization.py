@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.catalogue import common
+from conformance.catalogue import common, moments
 from conformance.catalogue.common import floats, has_eps
 from conformance.catalogue.statistics import reduced_axes, reduced_count, staple
 from conformance.causes import Cause
@@ -37,7 +37,7 @@ def normalizations(draw: Draw) -> Signature:
         shape = tuple(sorted(shape))
         operands["x"], params["axis"] = draw.operand(shape), -1
     if feature in ("ddof", "ragged"):
-        params["ddof"] = common.ddofs(draw, reduced_count(shape, axis))
+        params["ddof"] = moments.ddofs(draw, reduced_count(shape, axis))
     if feature == "affine":
         params |= {"scale": draw.choice(2.0, 0.1, -3.0), "shift": draw.choice(ABSENT, 1.0, 127.5)}
     if feature == "integer":
@@ -166,12 +166,12 @@ NO_FREEDOM_NO_VARIANCE = Variant(
     when=lambda arguments: (
         has_eps(arguments)
         and arguments.get("ddof")
-        and common.computes_spread(arguments)
+        and moments.computes_spread(arguments)
         and _has_no_freedom(arguments)
     ),
 )
 VARIANTS = (
-    *common.DDOF_VARIANTS,
+    *moments.DDOF_VARIANTS,
     *DEFAULT_EPSILONS.values(),
     *DEFAULT_AXES.values(),
     common.EMPTY_AXIS,
@@ -180,7 +180,7 @@ VARIANTS = (
     *EPS_PLACES.values(),
     UNGUARDED,
     *ROUNDINGS.values(),
-    *common.MOMENT_VARIANTS,
+    *moments.MOMENT_VARIANTS,
     Variant(
         Cause(
             "no-saturation",
@@ -232,7 +232,7 @@ CONSTANT_NOT_ZEROED = Invariant(
 def _short_of_unit_spread(arguments: Arguments, got: Array) -> Bounds | None:
     """Without eps, the error of a constant's mean is its whole spread, and is divided by itself."""
     bounds = _shift_for_constants(arguments, got)
-    if bounds is None or arguments.get("eps") or not common.computes_spread(arguments):
+    if bounds is None or arguments.get("eps") or not moments.computes_spread(arguments):
         return None
     half = abs(arguments.get("scale", 1)) / 2
     room = np.where(abs(got - bounds.low) < 3 * half, half, np.inf)
@@ -246,7 +246,7 @@ CONSTANT_BECOMES_ONE = Invariant(
     ),
     _short_of_unit_spread,
 )
-_SMALL = floats(0.001, 0.002, 0.006)
+NEAR_EPS = floats(0.001, 0.002, 0.006)
 
 NORMALIZE = Operator(
     normalization.normalize,
@@ -261,19 +261,19 @@ NORMALIZE = Operator(
             "What is the default?",
             {"x": floats(0, 2, 7), "axis": -1},
             "0",
-            {common.DEFAULT_DDOF.cause: "1"},
+            {moments.DEFAULT_DDOF.cause: "1"},
         ),
         Question(
             "epsilon",
             "What is the default?",
-            {"x": _SMALL, "axis": -1},
+            {"x": NEAR_EPS, "axis": -1},
             "0",
             {v.cause: f"{eps:g}" for eps, v in DEFAULT_EPSILONS.items()},
         ),
         Question(
             "epsilon",
             "Where does it go?",
-            {"x": _SMALL, "axis": -1, "eps": 1e-3},
+            {"x": NEAR_EPS, "axis": -1, "eps": 1e-3},
             "sqrt(var + eps)",
             {variant.cause: divisor for divisor, variant in EPS_PLACES.items()},
         ),

@@ -1,22 +1,15 @@
-"""The operands of arithmetic: their hard values, their forms, and how libraries read them."""
+"""The operands of arithmetic: their hard values and their forms."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from conformance.catalogue import common
-from conformance.causes import Cause
-from conformance.declarations import Arguments, Definition, Variant
-from conformance.graphs import reverse_pass
 from conformance.recipes import ROLES, Source, recipe, role
-from conformance.references.ball import Guarded, Refused, Shape
-from conformance.references.formats import FORMATS, Array, DType, promote
+from conformance.references.ball import Shape
+from conformance.references.formats import Array
 from conformance.signatures import Draw, Operand, Signature
 
-OPERANDS = ("x", "y", "weight", "min", "max")
 # Every pair of 13 values, and a scalar tail behind vectors of any width.
 PAIRINGS = 175
 PAIRS = ("special_pairs", "extreme_pairs", "subnormal_pairs", "integer_pairs")
@@ -132,13 +125,11 @@ def _short_integers(source: Source, shape: Shape) -> Array:
     return source.stored(source.whole(math.prod(shape), 1, 9), shape)
 
 
-def line(role: str = "values", dtype: str | None = None) -> Operand:
-    return Operand((PAIRINGS,), role, dtype=dtype)
+def line(role: str = "values") -> Operand:
+    return Operand((PAIRINGS,), role)
 
 
-def pairs(
-    second: str = "counterpart", numbers: Sequence[float] = NUMBERS, *, takes_numbers: bool = True
-) -> Callable[[Draw], Signature]:
+def pairs(second: str, numbers: Sequence[float]) -> Callable[[Draw], Signature]:
     """What a staple of two like arrays leaves: broadcasting, mixed dtypes and Python numbers."""
 
     def cases(draw: Draw) -> Signature:
@@ -146,8 +137,8 @@ def pairs(
         if draw.size == "tiny":
             forms = ["broadcast", "broadcast", *([] if draw.gradient else ["mixed"])]
         else:
-            forms = ["alike"] if draw.gradient or not takes_numbers else []
-        with_numbers = ["second", "second", "first"] * takes_numbers
+            forms = ["alike"] if draw.gradient else []
+        with_numbers = ["second", "second", "first"]
         form = draw.choice(*forms, *([] if draw.gradient and draw.size != "tiny" else with_numbers))
         if form in ("first", "second"):
             number = draw.choice(*(WHOLE_NUMBERS if draw.integer else numbers))
@@ -163,175 +154,3 @@ def pairs(
         return draw.signature({"x": draw.operand(shapes[0]), "y": draw.operand(shapes[1], second)})
 
     return cases
-
-
-def _numbers(arguments: Arguments) -> dict[str, float]:
-    return {name: arguments[name] for name in OPERANDS if type(arguments.get(name)) in (int, float)}
-
-
-def _dtypes(arguments: Arguments) -> list[DType]:
-    return [arguments[name].dtype for name in OPERANDS if hasattr(arguments.get(name), "dtype")]
-
-
-def promoted(dtypes: Sequence[DType], params: Arguments) -> DType:
-    """As NumPy 2: a Python number counts only if it is a float among integers."""
-    numbers = _numbers(params).values()
-    dtype = promote(*dtypes) if dtypes else np.result_type(*numbers)
-    return np.dtype(np.float64) if dtype not in FORMATS and float in map(type, numbers) else dtype
-
-
-def promoted_float(dtypes: Sequence[DType], params: Arguments) -> DType:
-    return common.float_dtype([promoted(dtypes, params)], params)
-
-
-def result_dtype(arguments: Arguments) -> DType:
-    return promoted(_dtypes(arguments), arguments)
-
-
-def gives_floats(arguments: Arguments) -> bool:
-    return result_dtype(arguments) in FORMATS
-
-
-def gives_integers(arguments: Arguments) -> bool:
-    return not gives_floats(arguments)
-
-
-def instead(other: Definition) -> Callable[[Definition], Definition]:
-    """For `Variant.rewrite`: another formula, which refuses what the definition refuses."""
-
-    def rewrite(definition: Definition) -> Definition:
-        def rewritten(**arguments: Any) -> Any:
-            own, result = definition(**arguments), other(**arguments)
-            if isinstance(own, Guarded) and not isinstance(result, Guarded):
-                return own.over((result, own.operands[1]), result.shape)
-            return result
-
-        return rewritten
-
-    return rewrite
-
-
-def formula_variant(
-    cause: Cause, formula: Definition, when: Callable[..., object] = gives_floats, **others: Any
-) -> Variant:
-    return Variant(cause, when=when, rewrite=instead(formula), **others)
-
-
-def differentiated_like(
-    cause: Cause, other: Definition, when: Callable[[Arguments], object] = lambda arguments: True
-) -> Variant:
-    """The reverse pass is that of another formula."""
-    return Variant(
-        cause, when=when, differentiate=lambda _, *rest: reverse_pass(other, *rest), only_gradient=True
-    )
-
-
-def _converted(arguments: Arguments, dtype: DType) -> Mapping[str, float]:
-    """The Python numbers that change when they are converted, and what they become."""
-    kind = float if dtype in FORMATS else int
-    with np.errstate(over="ignore"):
-        stored = {
-            name: kind(np.asarray(float(number) if kind is float else number % 2**64).astype(dtype))
-            for name, number in _numbers(arguments).items()
-        }
-    return {name: value for name, value in stored.items() if value != arguments[name] and value == value}
-
-
-def _conversion(
-    cause: Cause, dtype: Callable[[Arguments], DType], when: Callable[[Arguments], bool]
-) -> Variant:
-    return Variant(
-        cause,
-        lambda arguments: _converted(arguments, dtype(arguments)),
-        lambda arguments: when(arguments) and _converted(arguments, dtype(arguments)),
-        combines=True,
-    )
-
-
-def _is_out_of_range(arguments: Arguments) -> bool:
-    changed = _converted(arguments, result_dtype(arguments)).values()
-    return any(gives_integers(arguments) or math.isinf(value) for value in changed)
-
-
-def _refuses(**arguments: Any) -> None:
-    raise Refused("A Python number is outside the range of the array's dtype.")
-
-
-_NUMBER_ROUNDED = Cause(
-    "python-number-rounded",
-    "lossy",
-    "A Python number is rounded to a narrow float first. An odd one may become even, a large one infinite.",
-    "Convert the array to a dtype that holds the number.",
-)
-NUMBER_VARIANTS = (
-    _conversion(_NUMBER_ROUNDED, result_dtype, gives_floats),
-    _conversion(
-        _NUMBER_ROUNDED,
-        lambda arguments: np.dtype(np.float32),
-        lambda arguments: gives_floats(arguments) and result_dtype(arguments).itemsize != 4,
-    ),
-    _conversion(
-        Cause(
-            "python-number-wraps",
-            "convention",
-            "A Python integer that the array's dtype cannot hold wraps around before it is used.",
-            "Convert the array to a dtype that holds the number.",
-        ),
-        result_dtype,
-        gives_integers,
-    ),
-    Variant(
-        Cause(
-            "python-number-refused",
-            "convention",
-            "A Python number outside the range of the array's dtype is an error.",
-            "Convert the array to a dtype that holds the number.",
-        ),
-        when=_is_out_of_range,
-        rewrite=lambda definition: _refuses,
-    ),
-)
-
-
-def _widens(arguments: Arguments, by: Callable[[Any], bool]) -> bool:
-    """Whether x holds floats, and its promotion is due to an array y that passes the test."""
-    x, y = arguments["x"], arguments.get("y", 0)
-    if not (hasattr(x, "dtype") and hasattr(y, "dtype")):
-        return False
-    return x.dtype in FORMATS and promote(x.dtype, y.dtype) != x.dtype and by(y)
-
-
-INTEGER_IS_WEAK = Variant(
-    Cause(
-        "integers-take-the-float-dtype",
-        "convention",
-        "Beside an integer array, a float array keeps its dtype. NumPy widens it to hold the integers.",
-        "Convert both to the dtype that you want.",
-    ),
-    when=lambda arguments: _widens(arguments, lambda y: y.dtype not in FORMATS),
-    dtype=lambda dtype: dtype,
-    combines=True,
-)
-NO_AXES_IS_WEAK = Variant(
-    Cause(
-        "0-d-array-is-weak",
-        "convention",
-        "An array with no axes does not widen the result, as if it were a Python number.",
-        "Convert both to the dtype that you want.",
-    ),
-    when=lambda arguments: _widens(
-        arguments, lambda y: y.dtype in FORMATS and y.ndim == 0 < arguments["x"].ndim
-    ),
-    dtype=lambda dtype: dtype,
-    combines=True,
-)
-
-
-def readings(*, always_float: bool = False) -> tuple[Variant, ...]:
-    """The ways in which libraries read the operands, before any arithmetic."""
-
-    def makes_floats(arguments: Arguments) -> bool:
-        return FORMATS.keys().isdisjoint(_dtypes(arguments)) and (always_float or gives_floats(arguments))
-
-    to_float32 = replace(common.INTEGERS_GIVE_FLOAT32, when=makes_floats)
-    return *NUMBER_VARIANTS, INTEGER_IS_WEAK, NO_AXES_IS_WEAK, to_float32

@@ -8,10 +8,11 @@ import numpy as np
 
 from conformance.catalogue import common
 from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
+from conformance.catalogue.rewrites import refusing
 from conformance.catalogue.statistics import MISSING, reduced_axes, reductions, staple
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Question, Variant
-from conformance.references.ball import Ball, Refused
+from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
+from conformance.references.ball import Ball
 from conformance.references.formats import FORMATS, Array, DType
 from conformance.references.operators import quantiles
 from conformance.references.operators.lines import wrapped
@@ -61,13 +62,6 @@ def _wrapping_gap(arguments: Arguments) -> Arguments:
     return _blending(lambda a, b, weight: quantiles.from_nearer_end(a, b, weight, wrapped(b - a, dtype)))
 
 
-def _refusing(definition: Definition) -> Definition:
-    def refuse(**arguments: Any) -> Ball:
-        raise Refused("The array is empty.")
-
-    return refuse
-
-
 def _blends_floats(arguments: Arguments) -> bool:
     return not _picks(arguments) and not common.is_integer(arguments)
 
@@ -98,7 +92,7 @@ _SHARED = (
             "Test for an empty array before the call, and use NaN.",
         ),
         when=lambda arguments: not arguments["x"].size,
-        rewrite=_refusing,
+        rewrite=refusing("The array is empty."),
     ),
 )
 _QUANTILE_VARIANTS = (

@@ -87,10 +87,6 @@ def poolings(draw: Draw) -> Signature:
     )
 
 
-def _has_floats(arguments: Arguments) -> bool:
-    return not common.is_integer(arguments)
-
-
 def _toggled(name: str, default: bool, cause: Cause) -> Variant:
     return Variant(cause, lambda arguments: {name: not arguments.get(name, default)})
 
@@ -165,16 +161,17 @@ RESIZE_LINEAR = Operator(
     linear_resizes,
     dtype=common.float_dtype,
     variants=(
-        Variant(
-            _ANTIALIAS, {"antialias": True}, lambda arguments: "antialias" not in arguments, combines=True
-        ),
+        common.other_default(_ANTIALIAS, "antialias", True),
         _toggled(
             "align_corners",
             False,
             Cause("other-alignment", "convention", "align_corners is taken the other way.", "Swap it."),
         ),
         Variant(
-            NOT_FINITE_NEIGHBOUR, {"_weightless": resampling.neighbours_count}, _has_floats, shows_as_nan=True
+            NOT_FINITE_NEIGHBOUR,
+            {"_weightless": resampling.neighbours_count},
+            common.is_float,
+            shows_as_nan=True,
         ),
         Variant(
             Cause(
@@ -194,7 +191,7 @@ RESIZE_LINEAR = Operator(
                 "Replace non-finite values before resizing.",
             ),
             {"_weightless": resampling.whole_line_counts},
-            _has_floats,
+            common.is_float,
             shows_as_nan=True,
         ),
     ),

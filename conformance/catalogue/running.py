@@ -18,7 +18,7 @@ from conformance.catalogue.statistics import (
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Operator, Question, Variant
 from conformance.references.operators import running
-from conformance.references.operators.lines import INF
+from conformance.references.operators.specials import INF
 
 
 def _signs(arguments: Arguments) -> Arguments:

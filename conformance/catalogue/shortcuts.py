@@ -1,58 +1,29 @@
-"""What elementary functions and activations share: their declaration, and libraries' shortcuts."""
+"""The shortcuts that libraries take in elementary functions and activations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from conformance import causes
-from conformance.catalogue import common, landmarks
+from conformance.catalogue.rewrites import Formula, harmless_on, nan_at, slope_variant, value_variant
 from conformance.causes import Cause
-from conformance.declarations import Arguments, Bounds, Definition, Invariant, Operator, Variant
+from conformance.declarations import Variant
 from conformance.references.ball import (
     Ball,
     constant,
-    differentiated_as,
     doubt,
     loosen,
     settled,
     sqrt,
     where,
-    with_gradient,
-    with_slopes,
 )
-from conformance.references.formats import Array
 from conformance.references.functions import erf, tanh
 from conformance.references.operators.elementary import FUNCTION_ROUNDINGS, Function
+from conformance.references.operators.specials import INF
 from conformance.references.operators.storage import stored_in
-from conformance.references.operators.tails import INF, stored_format, working_format
-from conformance.signatures import Draw, Signature
-
-Formula = Callable[..., Ball]  # from the definition's result, and then its arguments by name
-
-
-def value_variant(cause: Cause, formula: Formula, **traits: Any) -> Variant:
-    def rewrite(definition: Definition) -> Definition:
-        def rewritten(**arguments: Any) -> Ball:
-            result = definition(**arguments)
-            return differentiated_as(formula(result, **arguments), result)
-
-        return rewritten
-
-    return Variant(cause, rewrite=rewrite, **traits)
-
-
-def slope_variant(cause: Cause, formula: Formula, **traits: Any) -> Variant:
-    def rewrite(definition: Definition) -> Definition:
-        def rewritten(**arguments: Any) -> Ball:
-            result = definition(**arguments)
-            return with_slopes(result, (arguments["x"], formula(result, **arguments)))
-
-        return rewritten
-
-    return Variant(cause, rewrite=rewrite, only_gradient=True, **traits)
-
+from conformance.references.operators.tails import stored_format, working_format
 
 GRADIENT_FROM_OUTPUT = Cause(
     "gradient-from-output",
@@ -93,16 +64,6 @@ def slope_through(logistic: Function) -> Function:
         return gate * (1 - gate)
 
     return slope
-
-
-def harmless_on(change: Callable[[Array], Array]) -> dict[str, Any]:
-    """The traits of a fault that only widens the budget, and is named if the call passes on the changed x."""
-
-    def control(arguments: Arguments) -> Arguments:
-        x = arguments["x"]
-        return {"x": np.asarray(change(x.astype(np.float64))).astype(x.dtype)}
-
-    return {"vague": True, "control": control}
 
 
 def cancels_near_zero(cause: Cause, formula: Formula) -> Variant:
@@ -180,79 +141,10 @@ INFINITY_TIMES_ZERO = Cause(
 )
 
 
-def nan_at(condition: Callable[..., Ball], cause: Cause) -> Variant:
-    """The result and its gradients are NaN where the condition holds of the arguments."""
-
-    def rewrite(definition: Definition) -> Definition:
-        def rewritten(**arguments: Any) -> Ball:
-            result, is_lost = definition(**arguments), condition(**arguments)
-
-            def spoilt(each: Ball) -> Ball:
-                return where(is_lost, constant(math.nan), each)
-
-            inputs = {
-                name: with_gradient(each.broadcast_to(result.shape), [each], lambda g: [spoilt(g)])
-                for name, each in arguments.items()
-                if isinstance(each, Ball)
-            }
-            return differentiated_as(spoilt(result), definition(**arguments | inputs))
-
-        return rewritten
-
-    return Variant(cause, rewrite=rewrite, shows_as_nan=True, combines=True)
-
-
 NO_LIMITS = (
     nan_at(lambda x, **_: x.equals(constant(-math.inf)), INFINITY_TIMES_ZERO),
     nan_at(lambda x, **_: x.equals(constant(math.inf)), INFINITY_TIMES_ZERO),
 )
-SMALL_INTEGERS_GIVE_FLOAT16 = Variant(
-    Cause(
-        "8-bit-integers-give-float16",
-        "convention",
-        "8-bit integers give float16, with three digits and a largest value of 65,504.",
-        "Convert to a wider float first.",
-    ),
-    when=lambda arguments: common.first_dtype(arguments).itemsize == 1,
-    dtype=lambda dtype: np.dtype(np.float16),
-    combines=True,
-)
-_OUT_OF_RANGE = Cause(
-    "outside-the-range", "lossy", "A result lies outside the function's range.", "Clamp the result."
-)
-
-
-def within(low: float, high: float) -> Invariant:
-    return Invariant(_OUT_OF_RANGE, lambda arguments, got: Bounds(low, high))
-
-
-_NOT_EXACT = Cause(
-    "inexact-whole-result",
-    "lossy",
-    "A result that is exactly a whole number or a power of two is missed, so its floor may be off by one.",
-    "Round the result before using it as an integer.",
-)
-_PROBED = 2**12  # elements, of which one must be such a point for the rest to be worth a pass
-
-
-def exact_at(exact: Callable[[Array], Array]) -> Invariant:
-    """`exact` takes float64 arguments, and gives the result where that is exact and NaN elsewhere.
-
-    Such arguments are whole numbers or powers of two.
-    """
-
-    def bounds(arguments: Arguments, got: Array) -> Bounds | None:
-        x = arguments["x"]
-        probe = np.asarray(x if x.size <= _PROBED else x.flat[:_PROBED])
-        if not ((probe == np.rint(probe)).any() or (np.frexp(probe)[0] == 0.5).any()):
-            return None
-        if np.isnan(exact(probe.astype(np.float64))).all():
-            return None
-        results = exact(np.asarray(x, np.float64))
-        is_exact = results.astype(got.dtype) == results
-        return Bounds(np.where(is_exact, results, -np.inf), np.where(is_exact, results, np.inf))
-
-    return Invariant(_NOT_EXACT, bounds)
 
 
 ROUNDED_EXPONENT = Cause(
@@ -279,34 +171,3 @@ ONE_MINUS_SQUARE = Cause(
     "1 - x² is formed from a rounded square, which cancels near ±1.",
     "Use (1 - x)(1 + x).",
 )
-
-
-def of_two(second: str) -> Callable[[Draw], Signature]:
-    def cases(draw: Draw) -> Signature:
-        shape = draw.vectorised()
-        other = draw.thinned(shape) if draw.size == "tiny" else shape
-        return draw.signature({"x": draw.operand(shape), "y": draw.operand(other, second)})
-
-    return cases
-
-
-def of_one(domain: str = "values") -> Callable[[Draw], Signature]:
-    return lambda draw: draw.signature({"x": draw.operand(draw.vectorised(), domain)})
-
-
-def function(
-    definition: Definition,
-    recipes: tuple[str, ...] = (),
-    variants: Sequence[Variant] = (),
-    *,
-    cases: Callable[[Draw], Signature] = common.unary,
-    **traits: Any,
-) -> Operator:
-    defaults: dict[str, Any] = {"integers": ("int32",), "dtype": common.float_dtype, "signed_zeros": True}
-    return Operator(
-        definition,
-        cases,
-        variants=(common.INTEGERS_GIVE_FLOAT32, SMALL_INTEGERS_GIVE_FLOAT16, *variants),
-        recipes=landmarks.EVERYWHERE + recipes,
-        **common.ELEMENTWISE | defaults | traits,
-    )

@@ -5,21 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from conformance.catalogue import shortcuts
+from conformance.catalogue import rewrites, shortcuts
 from conformance.catalogue.landmarks import EDGES, GAMMA, TAILS
+from conformance.catalogue.pointwise import function, of_one, of_two, within
+from conformance.catalogue.rewrites import nan_at, slope_variant, value_variant
 from conformance.catalogue.shortcuts import (
     INFINITY_TIMES_ZERO,
     NO_LIMITS,
     ONE_MINUS_SQUARE,
     THROUGH_ZERO,
-    function,
-    nan_at,
-    of_one,
-    of_two,
     rounded_exponent,
-    slope_variant,
-    value_variant,
-    within,
 )
 from conformance.causes import Cause
 from conformance.declarations import Definition, Variant
@@ -38,7 +33,8 @@ from conformance.references.ball import (
 from conformance.references.functions import cos, log, pi, sin
 from conformance.references.operators import elementary
 from conformance.references.operators.elementary import FUNCTION_ROUNDINGS, GAMMA_SHIFT, Function
-from conformance.references.operators.tails import INF, working_format
+from conformance.references.operators.specials import INF
+from conformance.references.operators.tails import working_format
 
 ROUNDED_PHASE = Cause(
     "rounded-phase",
@@ -209,7 +205,7 @@ _SHORT_SERIES = Variant(
     ),
     rewrite=_digamma_with(_omitted_term),
     only_gradient=True,
-    **shortcuts.harmless_on(lambda x: abs(x) + 100),
+    **rewrites.harmless_on(lambda x: abs(x) + 100),
 )
 _NOT_REFLECTED = Variant(
     Cause(
@@ -220,7 +216,7 @@ _NOT_REFLECTED = Variant(
     ),
     rewrite=_digamma_with(lambda x: where(x < 0, INF, 0)),
     only_gradient=True,
-    **shortcuts.harmless_on(np.abs),
+    **rewrites.harmless_on(np.abs),
 )
 GAMMALN = function(
     elementary.gammaln,

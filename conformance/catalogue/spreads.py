@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.catalogue import common
+from conformance.catalogue import common, moments
 from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
 from conformance.catalogue.statistics import MISSING, masked, reduced_axes, spreads, staple
 from conformance.causes import Cause
@@ -57,7 +57,7 @@ ZERO_SUBGRADIENT = Variant(
 SPREAD_VARIANTS = (
     EMPTY_AXIS,
     INTEGERS_GIVE_FLOAT32,
-    *common.DDOF_VARIANTS,
+    *moments.DDOF_VARIANTS,
     NAN_WITHOUT_FREEDOM,
     NEGATIVE_FREEDOM,
     WRAPPED_FREEDOM,
@@ -72,7 +72,7 @@ SPREAD_VARIANTS = (
         when=lambda arguments: arguments.get("ddof", 0) < 0,
         shows_as_nan=True,
     ),
-    *common.MOMENT_VARIANTS,
+    *moments.MOMENT_VARIANTS,
 )
 
 
@@ -153,7 +153,7 @@ VAR = Operator(
     **_MASKED,
     questions=(
         Question(
-            "ddof", "What is the default?", {"x": floats(0, 2, 7)}, "0", {common.DEFAULT_DDOF.cause: "1"}
+            "ddof", "What is the default?", {"x": floats(0, 2, 7)}, "0", {moments.DEFAULT_DDOF.cause: "1"}
         ),
         Question("ddof", "Is a fraction honoured?", {"x": floats(0, 2, 7), "ddof": 0.5}, "yes"),
         Question(

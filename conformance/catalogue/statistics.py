@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from conformance.catalogue import common, samples
+from conformance.catalogue import common, moments, samples
 from conformance.catalogue.common import EMPTY_AXIS, INTEGERS, INTEGERS_GIVE_FLOAT32, float_dtype, floats
 from conformance.causes import ACCEPTS_REFUSED, Cause
 from conformance.declarations import Arguments, Bounds, Invariant, Operator, Question, Variant
@@ -65,7 +65,7 @@ def spreads(draw: Draw) -> Signature:
     operands, params = signature = reductions(draw)
     shape = shape_of(signature)
     return draw.signature(
-        dict(operands), **params, ddof=common.ddofs(draw, reduced_count(shape, params.get("axis")))
+        dict(operands), **params, ddof=moments.ddofs(draw, reduced_count(shape, params.get("axis")))
     )
 
 

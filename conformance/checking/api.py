@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from conformance import witnesses
 from conformance.catalogue import operator_named
-from conformance.checking import bindings
+from conformance.checking import bindings, detection
 from conformance.checking.conducting import Terms, conduct
 from conformance.checking.hosts import TIMEOUT, Host
 from conformance.checking.kernels import Kernel
-from conformance.checking.libraries import LIBRARIES, Library
+from conformance.checking.libraries import LIBRARIES, Library, library_named
 from conformance.checking.limits import Limits
 from conformance.checking.outcome import Check
 from conformance.checking.replaying import Invocation
 from conformance.declarations import Operator
-from conformance.errors import UsageError, unknown_name
+from conformance.errors import UsageError
 from conformance.reports.folder import check_writable, write_report
 
 
@@ -83,7 +82,8 @@ def check(
     stored = [witnesses.load(Path(path), operator) for path in paths]
 
     def with_arrays_of(name: str) -> Check:
-        chosen, place = _library(function, name, device)
+        chosen = library_named(name, device)
+        place = _usual_device(function, chosen) if device is None else str(device)
         kernel = Kernel(
             forward,
             reverse,
@@ -96,7 +96,7 @@ def check(
         with Host(kernel.serve, timeout=timeout, isolate=isolate and not chosen.compiles) as host:
             return conduct(kernel, terms, host, Invocation(function, operator, options))
 
-    names = [library] if library is not None else bindings.libraries_for(function)
+    names = [library] if library is not None else detection.libraries_for(function)
     fitting = [
         name for name in names if name in LIBRARIES and device in (None, *LIBRARIES[name].devices)
     ] or names
@@ -131,17 +131,6 @@ def _unusual(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: arguments[name] for name, usual in defaults.items() if repr(arguments[name]) != repr(usual)}
 
 
-def _library(function: Any, name: str, device: str | None) -> tuple[Library, str]:
-    if name not in LIBRARIES:
-        raise unknown_name("library", str(name), LIBRARIES)
-    if not find_spec(name):
-        raise UsageError(f"{name} is not installed.")
-    library = LIBRARIES[name]
-    library.module  # noqa: B018  so that each fork need not import it
-    if device is None:
-        device = (
-            "cuda" if name == "torch" and "triton" in bindings.packages_used(function) else library.devices[0]
-        )
-    if str(device) not in library.devices:
-        raise UsageError(f"{name} has no device {device!r}. It has {' and '.join(library.devices)}.")
-    return library, str(device)
+def _usual_device(function: Any, library: Library) -> str:
+    uses_triton = library.name == "torch" and "triton" in detection.packages_used(function)
+    return "cuda" if uses_triton else library.devices[0]

@@ -13,10 +13,11 @@ from datetime import UTC, datetime
 from conformance.checking.battery import Batch, Battery
 from conformance.checking.blaming import findings_of
 from conformance.checking.hosts import Host
-from conformance.checking.kernels import NO_GRADIENT, Kernel, Subjects
+from conformance.checking.kernels import NO_GRADIENT, Kernel
 from conformance.checking.outcome import Check
 from conformance.checking.replaying import Invocation
 from conformance.checking.sittings import Sitting
+from conformance.checking.subjects import Subjects
 from conformance.checking.untested import untested
 from conformance.declarations import FLOATS
 from conformance.errors import UsageError

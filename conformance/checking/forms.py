@@ -164,16 +164,23 @@ def _is_of_its_kind(limits: Limits, name: str, operand: Operand) -> bool:
     return not has_two_kinds or (operand.dtype is None) == (name in limits.as_floats)
 
 
+def objection_to(call: Call) -> str | None:
+    """Why the definition takes no call of this signature, if so."""
+    try:
+        graph_of(call)
+    except (Refused, UsageError) as error:
+        return str(error)
+    return None
+
+
 def _is_valid(operator: Operator, signature: Signature, dtype: str, objects: Callable[[str], None]) -> bool:
     arrays = {
         name: np.broadcast_to(np.zeros((), DTYPES[each.dtype or dtype]), each.shapes)  # type: ignore[arg-type]
         for name, each in signature.operands.items()
     }
     params = signature.params
-    try:
-        graph_of(Call(operator, arrays, params))
-    except (Refused, UsageError) as error:
-        objects(str(error))
+    if objection := objection_to(Call(operator, arrays, params)):
+        objects(objection)
         return False
     if not params.get("ddof") or "axis" not in operator.parameters:
         return True

@@ -9,7 +9,7 @@ from conformance import causes
 from conformance.blemishes import blemish
 from conformance.cases import Sample
 from conformance.checking.battery import cost_of
-from conformance.checking.kernels import Subjects
+from conformance.checking.subjects import Subjects
 from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, loosest, storage_format
 from conformance.evidence import SMALL
 from conformance.fits import Answer, Fit

@@ -1,11 +1,9 @@
-"""A user's function as a subject: call it on a sample, and watch what else it does."""
+"""Call a user's function on a sample, and watch what else it does."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,26 +11,17 @@ import numpy as np
 from conformance.adapters.interop import to_numpy
 from conformance.adapters.serve import one_line
 from conformance.calls import leaves
-from conformance.cases import Sample
 from conformance.catalogue.statistics import reduced_axes
 from conformance.checking.bindings import OUT, OUTPUT, TRAILING_SHAPE, Binding, name_of
-from conformance.checking.hosts import Host, Observed
+from conformance.checking.hosts import Observed
 from conformance.checking.libraries import Library, NoGradient, filling_empty_arrays, memory_of
 from conformance.checking.limits import Limits
-from conformance.graphs import graph_of
 from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
-from conformance.references.truth import Effort
 from conformance.signatures import Layout
-from conformance.trials import Declared, Subject, Trial
-from conformance.truths import Reference
 from conformance.workers import Outcome
 
-OUTSIDE_LIMITS = "outside the stated limits"
 NO_GRADIENT = "no gradient: "
-
-# Only values beyond float64's range need more, in long products and exponentials. Short rows have those too.
-_EFFORT = Effort(verdicts=2**14, last_digits=2**13)
 
 
 class Request(NamedTuple):
@@ -182,58 +171,6 @@ class Kernel:
         if last and [self.library.store(each).tobytes() for each in last[0]] != last[1]:
             return "result-overwritten", "The result of the call before this one changed during this one."
         return None
-
-
-class _Subject(Subject):
-    def trials(self, samples: Sequence[Sample], references: Sequence[Reference] = ()) -> list[Trial]:
-        return super().trials(samples, references or [Reference(each.call, _EFFORT) for each in samples])
-
-
-@dataclass(frozen=True)
-class Subjects:
-    """A kernel, under the conditions that experiments need."""
-
-    kernel: Kernel
-    host: Host
-    declared: Declared
-
-    @cached_property
-    def usual(self) -> Subject:
-        return self.filled(None)
-
-    @cached_property
-    def restarted(self) -> Subject:
-        """Each call is the first in its process, unless that is the caller's."""
-
-        def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
-            self.host.restart()
-            return self.usual.outcomes(samples, references)
-
-        return replace(self.usual, outcomes=outcomes)
-
-    def filled(self, fill: float | None) -> Subject:
-        """Arrays that it allocates without values hold this one."""
-
-        def outcomes(samples: Sequence[Sample], references: Sequence[Reference]) -> list[Outcome]:
-            admitted = list(map(self.kernel.limits_for(samples[0].call.gradient).admits, samples))
-            found = iter(self.host.run([_request(each, fill) for each in compress(samples, admitted)]))
-            return [next(found) if each else Outcome("skipped", message=OUTSIDE_LIMITS) for each in admitted]
-
-        compiles = self.kernel.library.compiles
-        return _Subject(
-            self.kernel.name, outcomes, lambda _: ("", ""), compiles=compiles, declared=self.declared
-        )
-
-
-def _request(sample: Sample, fill: float | None) -> Request:
-    call = sample.call
-    cotangents = call.flat[len(call.inputs) :]
-    graph = None if call.gradient else graph_of(call)
-    result = (
-        (graph.outputs[0].shape, graph.dtypes[0]) if graph else (cotangents[0].shape, cotangents[0].dtype)
-    )
-    arrays = dict(zip(call.arrays, call.inputs, strict=True))
-    return Request(arrays, cotangents, sample.layouts, call.params, call.wrt, result, fill)
 
 
 def _parts(result: Any, who: str) -> list[Any]:

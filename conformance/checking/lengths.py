@@ -10,11 +10,9 @@ from conformance.catalogue.softmax import VANISHING
 from conformance.checking import faults
 from conformance.checking.battery import cost_of
 from conformance.checking.experiments import Found, outside, true_values, values_of
+from conformance.checking.forms import objection_to
 from conformance.checking.grading import Grader, is_failure
 from conformance.checking.patterns import axis_of, changed, data_names
-from conformance.errors import UsageError
-from conformance.graphs import graph_of
-from conformance.references.ball import Refused
 from conformance.references.formats import Array
 from conformance.trials import Trial
 
@@ -44,11 +42,7 @@ def reindexed(sample: Sample, length: int, indices: Array) -> Sample | None:
         return None
     arrays = {name: mapped(taken, value) for name, value in call.arrays.items()}
     result = sample.with_arrays(arrays, cotangent=mapped(taken, call.cotangent) if call.gradient else None)
-    try:
-        graph_of(result.call)
-    except (Refused, UsageError):
-        return None
-    return result if cost_of(result) <= most else None
+    return result if not objection_to(result.call) and cost_of(result) <= most else None
 
 
 def _lengthened(trial: Trial, length: int, new: int) -> Sample | None:

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import reduce
+from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
 from conformance.adapters.interop import to_numpy
+from conformance.errors import UsageError, unknown_name
 from conformance.references.formats import FORMATS, Array, DType
 
 _GUARD = 256  # elements after an array, where a kernel that lacks a bounds check reads or writes
@@ -140,6 +142,19 @@ class _CuPy(Library):
 
 
 LIBRARIES = {each.name: each for each in (Library(), _Torch(), _Jax(), _CuPy())}
+
+
+def library_named(name: str, device: str | None = None) -> Library:
+    """It is imported, so that a fork need not do so."""
+    if name not in LIBRARIES:
+        raise unknown_name("library", str(name), LIBRARIES)
+    library = LIBRARIES[name]
+    if device is not None and str(device) not in library.devices:
+        raise UsageError(f"{name} has no device {device!r}. It has {' and '.join(library.devices)}.")
+    if not find_spec(name):
+        raise UsageError(f"{name} is not installed.")
+    importlib.import_module(name)
+    return library
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from conformance.cases import Sample
 from conformance.checking import faults, forms, refusals
 from conformance.checking.battery import Batch, cost_of
 from conformance.checking.grading import Grader, is_failure
-from conformance.checking.kernels import Subjects
+from conformance.checking.subjects import Subjects
 from conformance.evidence import SMALL
 from conformance.inquiry import Assessment, differing
 from conformance.trials import Trial

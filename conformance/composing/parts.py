@@ -26,7 +26,7 @@ from conformance.references.ball import (
 )
 from conformance.references.formats import FLOAT32, FLOAT64, DType
 from conformance.references.operators.attention import is_boolean
-from conformance.references.operators.lines import INF, is_finite, unbounded
+from conformance.references.operators.specials import INF, is_finite, unbounded
 from conformance.references.operators.tails import Intermediate
 
 # The catalogue's own become infinite as soon as the result overflows, but a later step may bring it back.

@@ -13,8 +13,9 @@ from conformance.references import ball
 from conformance.references.ball import Axes, Ball, Operand, as_ball, differentiated_as, is_nan, where
 from conformance.references.functions import exp, log
 from conformance.references.operators import arithmetic
-from conformance.references.operators.lines import INF, as_lines, from_lines, neighbour, unbounded
+from conformance.references.operators.lines import as_lines, from_lines, neighbour
 from conformance.references.operators.softmax import Shift, peak_of, subtracted
+from conformance.references.operators.specials import INF, unbounded
 from conformance.references.operators.storage import Store, kept_wide
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.calls import Call
-from conformance.catalogue import OPERATORS, common
+from conformance.catalogue import OPERATORS, moments
 from conformance.catalogue.common import floats
 from conformance.catalogue.decimals import RULES, TIES_QUESTION
 from conformance.declarations import Arguments, Operator
@@ -139,7 +139,7 @@ def weight_shapes(box: Box) -> Iterator[Fact]:
 
 def cancellation(box: Box) -> Iterator[Fact]:
     """E[x²] - E[x]² has a budget that holds nearly anything here, so the same values, centred, must pass."""
-    one_pass = [each for each in box.operator.variants if each.cause == common.MOMENT_VARIANTS[1].cause]
+    one_pass = [each for each in box.operator.variants if each.cause == moments.ONE_PASS.cause]
     if not one_pass or not probes.works_on_lines(box.operator):
         return
     about = "formula", "Does a large mean cancel the variance?"

@@ -13,13 +13,11 @@ import numpy as np
 
 from conformance.calls import Call
 from conformance.cases import filled
-from conformance.checking.forms import broadcasts, elements, shapes_of
+from conformance.checking.forms import broadcasts, elements, objection_to, shapes_of
 from conformance.declarations import FLOATS, Arguments, Operator
-from conformance.errors import UsageError
-from conformance.graphs import graph_of
 from conformance.profiles import PROFILES
 from conformance.recipes import RECIPES, Source
-from conformance.references.ball import Refused, Shape
+from conformance.references.ball import Shape
 from conformance.references.formats import FORMATS, Array, DType
 from conformance.signatures import OWN_DTYPE, Draw, Layout, Signature
 
@@ -73,13 +71,7 @@ def scaled(call: Call, factors: Mapping[str, float]) -> Call:
 
 
 def is_valid(call: Call) -> bool:
-    if not call.arguments.keys() >= set(required(call.operator)):
-        return False
-    try:
-        graph_of(call)
-    except (Refused, UsageError):
-        return False
-    return True
+    return call.arguments.keys() >= set(required(call.operator)) and not objection_to(call)
 
 
 def line_array_shape(name: str, x: Array) -> Shape:

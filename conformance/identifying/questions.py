@@ -9,7 +9,7 @@ from itertools import chain, islice
 import numpy as np
 
 from conformance.cases import with_cotangent
-from conformance.catalogue import OPERATORS, common
+from conformance.catalogue import OPERATORS, common, moments
 from conformance.causes import Cause
 from conformance.checking.bindings import TRAILING_SHAPE
 from conformance.declarations import Operator, Question, Variant
@@ -24,7 +24,7 @@ from conformance.recipes import recipes_for
 _COPIES = 13  # of an elementwise question, to fill a vector loop and its tail
 _MOST_SIGNATURES = 6
 _RECIPES = ("ordinary", "small_integers", "ties", "zeros", "one_nan")
-_TRUNCATED = next(each.cause for each in common.DDOF_VARIANTS if each.cause.name == "ddof-truncated")
+_TRUNCATED = next(each.cause for each in moments.DDOF_VARIANTS if each.cause.name == "ddof-truncated")
 # Truncation makes 0 of the catalogue's 0.5, as ignoring it does.
 _FRACTION = Question(
     "ddof",

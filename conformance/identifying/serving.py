@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.adapters.interop import to_numpy
 from conformance.calls import leaves
-from conformance.checking.libraries import LIBRARIES, NoGradient
+from conformance.checking.libraries import LIBRARIES, Library, NoGradient
 from conformance.references.formats import FORMATS, Array
 from conformance.workers import Outcome
 
@@ -40,8 +39,8 @@ def _library_of(value: Any) -> str:
     return next((name for name, kind in loaded if isinstance(value, kind)), "numpy")
 
 
-def _stored(value: Any) -> Array | None:
-    array = np.array(to_numpy(value), order="C")
+def _stored(library: Library, value: Any) -> Array | None:
+    array = library.store(value)
     return array if array.dtype in FORMATS or array.dtype.kind in "iub" else None
 
 
@@ -65,7 +64,7 @@ def serve(function: Callable[..., Any], request: Request) -> Outcome:
         loaded = {slot: load(value) for slot, value in request.values.items()}
         with warnings.catch_warnings(record=True, action="always") as caught, np.errstate(all="warn"):
             results = call()
-        arrays = list(map(_stored, results))
+        arrays = [_stored(library, each) for each in results]
         if not arrays or arrays[0] is None:
             what = "nothing" if not results else "None" if results[0] is None else type(results[0]).__name__
             return Outcome("skipped", message=f"it returns {what} instead of an array of real numbers")
@@ -78,7 +77,7 @@ def serve(function: Callable[..., Any], request: Request) -> Outcome:
                 gradients = library.gradients(lambda *changed: call(*changed)[0], inputs, [cotangent])
             except NoGradient as reason:
                 return Outcome("skipped", message=str(reason))
-            arrays = list(map(_stored, gradients))
+            arrays = [_stored(library, each) for each in gradients]
     return Returned(
         "returned",
         arrays=[each for each in arrays if each is not None],

@@ -27,15 +27,8 @@ from conformance.references.operators.elementary import (
     normal_cdf,
     normal_density,
 )
-from conformance.references.operators.tails import (
-    INF,
-    Decay,
-    exponential,
-    gaussian,
-    horizon,
-    saturated,
-    unbounded_where,
-)
+from conformance.references.operators.specials import INF, any_number_if
+from conformance.references.operators.tails import Decay, exponential, gaussian, horizon, saturated
 
 # Klambauer et al. define these as a fixed point, and give them to 32 digits.
 _SELU_ALPHA = Fraction("1.6732632423543772848170429916717")
@@ -51,7 +44,7 @@ def _piecewise(x: Ball, value: Ball, slope: Ball, *kinks: float) -> Ball:
         is_open = maximum(is_lost, is_nan(x))
         for kink in kinks:
             is_open = where(x.equals(kink), 1, is_open)
-        return [unbounded_where(is_open, where(is_lost, 0, g * slope))]
+        return [any_number_if(is_open, where(is_lost, 0, g * slope))]
 
     return with_gradient(value, [x], share)
 

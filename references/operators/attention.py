@@ -20,9 +20,9 @@ from conformance.references.ball import (
     where,
     with_gradient,
 )
-from conformance.references.operators.lines import INF, unbounded
 from conformance.references.operators.products import matmul
 from conformance.references.operators.softmax import Shares, peak_of, subtracted, with_residue, zeros_if_empty
+from conformance.references.operators.specials import INF, unbounded
 from conformance.references.operators.storage import Store, kept_wide
 from conformance.references.regions import exact_dtype
 

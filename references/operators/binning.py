@@ -25,7 +25,8 @@ from conformance.references.ball import (
 )
 from conformance.references.digits import INTEGER_ADD
 from conformance.references.formats import DType
-from conformance.references.operators.lines import either, is_finite, part, wrapped
+from conformance.references.operators.lines import laid_along, part, wrapped
+from conformance.references.operators.specials import either, is_finite
 from conformance.references.primitives import LESS
 from conformance.references.rounding import BUDGET_FACTOR
 
@@ -111,7 +112,7 @@ def trapezoid(
     else:
         if x.shape not in (y.shape, (y.shape[axis],)):
             raise ValueError(f"x of shape {x.shape} fits neither y, {y.shape}, nor its axis {axis}.")
-        x = x if x.shape == y.shape else x.view([0 if each == axis else None for each in range(y.ndim)])
+        x = x if x.shape == y.shape else laid_along(x, [axis], y.ndim)
         widths = _held(part(x, axis, _RIGHT) - part(x, axis, _LEFT))
     if _areas:
         return _areas(part(y, axis, _LEFT), part(y, axis, _RIGHT), widths, axis)

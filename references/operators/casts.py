@@ -16,7 +16,6 @@ from conformance.references.ball import (
     as_ball,
     constant,
     is_nan,
-    loosen,
     maximum,
     minimum,
     settled,
@@ -26,10 +25,9 @@ from conformance.references.ball import (
     with_slopes,
 )
 from conformance.references.formats import DTYPES, FORMATS, DType, Format
+from conformance.references.operators.specials import INF, NAN, no_answer_if
 from conformance.references.operators.tails import stored_format
 from conformance.references.regions import exact_dtype
-
-_INF, _NAN = constant(math.inf), constant(math.nan)
 
 
 def rint(x: Ball, *, _ties: str = "even") -> Ball:
@@ -48,10 +46,6 @@ def trunc(x: Ball) -> Ball:
     return to_integer(x, "truncate")
 
 
-def _unless(has_no_answer: Ball, result: Ball) -> Ball:
-    return loosen(where(has_no_answer, 0, result), where(has_no_answer, _INF, 0))
-
-
 def _limits(dtype: DType) -> tuple[Ball, Ball]:
     if stored := FORMATS.get(dtype):
         return constant(-stored.largest), constant(stored.largest)
@@ -68,7 +62,7 @@ def storable(x: Ball, dtype: DType) -> Ball:
     if (stored := FORMATS.get(dtype)) is None or stored.has_infinity:
         return x
     # The largest value is even, so the tie above it still rounds down.
-    return where(abs(x) > constant(stored.largest + stored.gap(stored.largest) / 2), _NAN, x)
+    return where(abs(x) > constant(stored.largest + stored.gap(stored.largest) / 2), NAN, x)
 
 
 def cast(
@@ -80,7 +74,7 @@ def cast(
     if target in FORMATS or source not in FORMATS:
         return x
     whole = trunc(x)
-    return _unless(where(saturated(whole, target).equals(whole), 0, 1), whole)
+    return no_answer_if(where(saturated(whole, target).equals(whole), 0, 1), whole)
 
 
 def quantize(
@@ -102,7 +96,7 @@ def quantize(
         level = to_integer(scaled + zero_point, _ties)
     else:
         level = apply(digits.INTEGER_ADD, to_integer(scaled, _ties), constant(zero_point))
-    return _unless(is_nan(x), saturated(level, DTYPES[dtype]))
+    return no_answer_if(is_nan(x), saturated(level, DTYPES[dtype]))
 
 
 def frexp(x: Ball) -> tuple[Ball, Ball]:
@@ -138,7 +132,7 @@ def rounded_to(x: Ball, stored: Format, ties: str = "even") -> Ball:
     last_digit = settled(maximum(apply(digits.EXPONENT, settled(x)) - stored.precision, least))
     whole = to_integer(apply(digits.SCALE, settled(x), -last_digit), ties)
     rounded = apply(digits.SCALE, whole, last_digit)
-    return where(abs(rounded) > constant(stored.largest), where(rounded < 0, -_INF, _INF), rounded)
+    return where(abs(rounded) > constant(stored.largest), where(rounded < 0, -INF, INF), rounded)
 
 
 def flushed(x: Ball, stored: Format) -> Ball:
@@ -167,7 +161,7 @@ def ldexp_through_frexp(x: Ball, y: Ball | int, *, passes_edges: bool) -> Ball:
 
     def shares(g: Ball) -> list[Ball]:
         share = times_exp2(times_exp2(g, exponent + _shift(y)), -exponent)
-        return [where(maximum(x.equals(0), abs(x).equals(_INF)), g, share) if passes_edges else share]
+        return [where(maximum(x.equals(0), abs(x).equals(INF)), g, share) if passes_edges else share]
 
     return with_gradient(ldexp(x, y), [x], shares)
 

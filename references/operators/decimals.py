@@ -11,13 +11,12 @@ from conformance.references.ball import (
     Ball,
     as_ball,
     budget,
-    loosen,
     maximum,
     minimum,
     settled,
     to_integer,
-    where,
 )
+from conformance.references.operators.specials import any_number_if
 from conformance.references.regions import exact_dtype
 
 _EXACT_POWER = 22  # 10**22 is the last power of ten that float64 holds
@@ -29,10 +28,6 @@ def _power_of_ten(exponent: int) -> Ball:
     for _ in range(exponent // _EXACT_POWER):
         rest = rest * float(10**_EXACT_POWER)
     return rest
-
-
-def times_reciprocal(a: Ball, b: Ball) -> Ball:
-    return a * (1 / b)
 
 
 def _side_taken(scaled: Ball, scaled_answer: Ball, ties: str) -> Ball:
@@ -63,4 +58,4 @@ def round(
     if (dtype := exact_dtype(x)) is None or dtype.kind not in "iu":
         return result
     limits = np.iinfo(dtype)  # no answer is right for a result that the dtype cannot hold
-    return loosen(result, where(maximum(result < limits.min, result > limits.max), np.inf, 0))
+    return any_number_if(maximum(result < limits.min, result > limits.max), result)

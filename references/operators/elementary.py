@@ -22,14 +22,8 @@ from conformance.references.ball import (
     with_slopes,
 )
 from conformance.references.functions import ln2, pi
-from conformance.references.operators.tails import (
-    INF,
-    Decay,
-    exponential,
-    gaussian,
-    saturated,
-    unbounded_where,
-)
+from conformance.references.operators.specials import INF, any_number_if
+from conformance.references.operators.tails import Decay, exponential, gaussian, saturated
 from conformance.references.primitives import Local, Primitive
 from conformance.references.tiers import Number, Tier
 
@@ -62,7 +56,7 @@ def _growing(
         far = saturated(x, decay, for_slope=True)
         # A finite x has a finite slope, so a zero cotangent gives zero; overflow makes it NaN in practice.
         is_lost = where(g.equals(0), where(far.equals(x), 0, abs(x) < INF), 0)
-        return [unbounded_where(is_lost, g * slope(where(is_lost, x / abs(x), far)) * factor)]
+        return [any_number_if(is_lost, g * slope(where(is_lost, x / abs(x), far)) * factor)]
 
     return with_gradient(function(saturated(x, decay)), [x], share)
 
@@ -209,7 +203,7 @@ def logit(x: Ball) -> Ball:
     """Near 1/2 the odds are near 1, so there it takes the logarithm from their exact distance to 1."""
     rest = 1 - x
     value = where(x < 0.25, functions.log(x / rest), functions.log1p((x - 0.5) * 2 / rest))
-    return with_slopes(value, (x, unbounded_where(maximum(x < 0, x > 1), 1 / (x * rest))))
+    return with_slopes(value, (x, any_number_if(maximum(x < 0, x > 1), 1 / (x * rest))))
 
 
 def xlogy(

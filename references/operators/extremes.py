@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from conformance.references.ball import Axes, Ball, differentiated_as, is_nan, where
-from conformance.references.operators.lines import (
-    INF,
-    as_lines,
-    from_lines,
-    places,
-    without_derivative,
-)
+from conformance.references.operators.lines import as_lines, from_lines, places, reduced
+from conformance.references.operators.specials import INF, without_derivative
 from conformance.references.operators.statistics import nanmean
 from conformance.references.primitives import LARGER_NUMBER
 
@@ -42,7 +37,7 @@ def nanmax(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
     is_tied = largest.equals(-INF)
     twin = where(is_tied, nanmean(without_derivative(x, is_tied), axis=axis, keepdims=True), largest)
     result = differentiated_as(x.fold(LARGER_NUMBER, axis, keepdims=True), twin)
-    return result if keepdims else result.squeeze(x.axes(axis))
+    return reduced(result, x, axis, keepdims)
 
 
 def nanmin(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:

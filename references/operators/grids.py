@@ -25,7 +25,7 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.formats import DTYPES, Array
-from conformance.references.operators.lines import INF, is_finite, unbounded
+from conformance.references.operators.specials import INF, is_finite, unbounded
 
 _LONGEST = 2**28  # tracing holds a few tables of this many float64s
 _MOST_PAIRS = 2**32
@@ -155,10 +155,8 @@ def _neighbours(x: Ball) -> tuple[Ball, Ball]:
 
 def _count(x: Ball, shape: tuple[int, ...], is_passed: Callable[[Ball], Ball]) -> Ball:
     """How many leading elements of a vector are passed, by a binary search that is unrolled."""
-    last, left = (
-        constant(-1.0).broadcast_to(shape),
-        x.size + 1,
-    )  # the last one passed is among `left` from here
+    last = constant(-1.0).broadcast_to(shape)
+    left = x.size + 1  # the last one passed is among so many from `last`
     while left > 1:
         probe = settled(last + constant(float(left // 2)))
         last = settled(where(is_passed(_at(x, probe)), probe, last))

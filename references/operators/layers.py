@@ -17,8 +17,10 @@ from conformance.references.ball import (
     loosen,
     square,
 )
+from conformance.references.operators.lines import laid_along
 from conformance.references.operators.normalization import (
     Gain,
+    checked_eps,
     eps_floors_stddev,
     eps_inside_root,
     folded,
@@ -29,12 +31,6 @@ Affine = Callable[[Ball, Operand, Ball, Operand, Operand], Ball]
 Update = Callable[[Ball, Ball, float], Ball]
 
 
-def _checked(eps: float) -> float:
-    if eps < 0:
-        raise ValueError(f"eps must not be negative, but it is {eps}.")
-    return eps
-
-
 def _along(name: str, tensor: Ball | None, x: Ball, axis: Axes, absent: float) -> Operand:
     """A parameter array, laid along some axes of x."""
     if tensor is None:
@@ -42,7 +38,7 @@ def _along(name: str, tensor: Ball | None, x: Ball, axis: Axes, absent: float) -
     axes = sorted(x.axes(axis))
     if tensor.shape != (extents := tuple(x.shape[each] for each in axes)):
         raise ValueError(f"{name} must have shape {extents} to fit x, {x.shape}, but it has {tensor.shape}.")
-    return tensor.view([axes.index(each) if each in axes else None for each in range(x.ndim)])
+    return laid_along(tensor, axes, x.ndim)
 
 
 def step_by_step(x: Ball, centre: Operand, gain: Ball, weight: Operand, bias: Operand) -> Ball:
@@ -61,7 +57,7 @@ def _scaled(
 
 def _statistics(x: Ball, axis: Axes, eps: float, moments: Moments, gain: Gain) -> tuple[Ball, Ball]:
     centre, squares = moments([x], axis)
-    return centre, gain(squares / x.count(axis), _checked(eps))
+    return centre, gain(squares / x.count(axis), checked_eps(eps))
 
 
 def _channels(x: Ball) -> int:
@@ -82,7 +78,7 @@ def detached(samples: Sequence[Ball], axis: Axes) -> tuple[Ball, Ball]:
 
 
 def l2_normalize(x: Ball, *, axis: Axes = -1, eps: float = 1e-12, _gain: Gain = eps_floors_stddev) -> Ball:
-    return x * _gain(square(x).sum(axis, keepdims=True), _checked(eps))
+    return x * _gain(square(x).sum(axis, keepdims=True), checked_eps(eps))
 
 
 def rms_norm(
@@ -93,7 +89,7 @@ def rms_norm(
     eps: float = 1e-6,
     _gain: Gain = eps_inside_root,
 ) -> Ball:
-    gain = _gain(square(x).mean(axis, keepdims=True), _checked(eps))
+    gain = _gain(square(x).mean(axis, keepdims=True), checked_eps(eps))
     return x * gain * _along("weight", weight, x, axis, 1)
 
 
@@ -184,13 +180,13 @@ def batch_norm(
     old_mean = as_ball(_along("running_mean", running_mean, x, 1, 0))
     old_var = as_ball(_along("running_var", running_var, x, 1, 1))
     if not training:
-        return _scaled(x, old_mean, _gain(old_var, _checked(eps)), weight, bias, 1, _affine)
+        return _scaled(x, old_mean, _gain(old_var, checked_eps(eps)), weight, bias, 1, _affine)
     axes = (0, *range(2, x.ndim))
     count = x.count(axes)
     if _refuses_lone and count == 1:
         raise Refused("Training needs more than one value per channel.")
     centre, squares = _moments([x], axes)
-    y = _scaled(x, centre, _gain(squares / count, _checked(eps)), weight, bias, 1, _affine)
+    y = _scaled(x, centre, _gain(squares / count, checked_eps(eps)), weight, bias, 1, _affine)
     if running_mean is None or running_var is None:
         return y
     if not count:  # as in PyTorch, an empty batch leaves them as they are

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,32 +11,18 @@ from conformance.references.ball import (
     Ball,
     Operand,
     along_axis,
-    constant,
-    is_nan,
-    loosen,
     settled,
     where,
-    with_gradient,
 )
 from conformance.references.formats import FORMATS, Array, DType
 from conformance.references.memory import require_memory
 from conformance.references.operators.casts import floor
 from conformance.references.regions import exact_dtype
 
-INF, NAN = constant(math.inf), constant(math.nan)
-
 
 def is_integer(x: Ball) -> bool:
     dtype = exact_dtype(x)
     return dtype is not None and dtype not in FORMATS
-
-
-def is_finite(x: Ball) -> Ball:
-    return abs(x) < INF
-
-
-def is_number(x: Ball) -> Ball:
-    return where(is_nan(x), 0, 1)
 
 
 def tally(condition: Ball, axis: Axes) -> Ball:
@@ -49,6 +35,16 @@ def as_lines(x: Ball, axis: Axes) -> Ball:
     axes = sorted(x.axes(axis))
     others = [each for each in range(x.ndim) if each not in axes]
     return x.view([*others, *axes]).reshape((*(x.shape[each] for each in others), x.count(axis)))
+
+
+def reduced(result: Ball, x: Ball, axis: Axes, keepdims: bool) -> Ball:
+    """A reduction of x that has kept its axes, in the shape that is asked for."""
+    return result if keepdims else result.squeeze(x.axes(axis))
+
+
+def laid_along(tensor: Ball, axes: Sequence[int], rank: int) -> Ball:
+    """With its axes at these places among so many, so that it broadcasts along the rest."""
+    return tensor.view([axes.index(each) if each in axes else None for each in range(rank)])
 
 
 def from_lines(result: Ball, x: Ball, axis: Axes, keepdims: bool) -> Ball:
@@ -77,21 +73,6 @@ def neighbour(x: Ball, axis: int, step: int, beyond: Operand) -> Ball:
     found = np.clip(wanted, 0, x.shape[axis] - 1)
     exists = along_axis((wanted == found).astype(np.uint8), axis, x.ndim)
     return where(exists, x.take({axis: along_axis(found, axis, x.ndim)}), beyond)
-
-
-def either(x: Operand, other: Operand, condition: Operand = 1) -> Ball:
-    """x, with a budget that reaches to `other` wherever the condition holds."""
-    return where(loosen(constant(1.0), condition), x, other)
-
-
-def unbounded(x: Operand, condition: Operand) -> Ball:
-    """x, with no bound where the condition holds. Unlike `loosen`, this frees NaN and infinities too."""
-    return either(x, NAN, condition)
-
-
-def without_derivative(x: Ball, condition: Ball) -> Ball:
-    """x, whose gradient has no bound where the condition holds."""
-    return with_gradient(x, [x], lambda g: [unbounded(g, condition)])
 
 
 def wrapped(x: Ball, dtype: DType) -> Ball:

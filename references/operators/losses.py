@@ -24,8 +24,8 @@ from conformance.references.ball import (
 )
 from conformance.references.formats import FORMATS
 from conformance.references.functions import exp, log, log1p, logaddexp
-from conformance.references.operators.lines import unbounded
 from conformance.references.operators.softmax import Shift, log_total, peak_of, subtracted
+from conformance.references.operators.specials import unbounded
 from conformance.references.operators.storage import Store, kept_wide, one_rounding_of
 from conformance.references.regions import exact_dtype
 

@@ -23,6 +23,7 @@ from conformance.references.ball import (
     where,
 )
 from conformance.references.formats import DTYPES, FLOAT32
+from conformance.references.operators.specials import no_answer_if
 from conformance.references.operators.statistics import (
     Moments,
     per_degree,
@@ -33,6 +34,12 @@ from conformance.references.operators.statistics import (
 
 Gain = Callable[[Ball, float], Ball]
 Statistic = Ball | float | Sequence[Ball] | None
+
+
+def checked_eps(eps: float) -> float:
+    if eps < 0:
+        raise ValueError(f"eps must not be negative, but it is {eps}.")
+    return eps
 
 
 def _unless_zero(x: Ball, inverse: Ball) -> Ball:
@@ -100,8 +107,7 @@ def normalize(
     _ties: str = "away",
     _limit: Callable[[Ball, int, int], Ball] = saturated,
 ) -> Ball | list[Ball]:
-    if eps < 0:
-        raise ValueError(f"eps must not be negative, but it is {eps}.")
+    checked_eps(eps)
 
     def pooled(samples: list[Ball], mean: Operand | None, stddev: Operand | None) -> list[Ball]:
         axes = _reduced_axes(samples, axis, [each for each in (mean, stddev) if isinstance(each, Ball)])
@@ -126,7 +132,7 @@ def normalize(
             return y
         limits = np.iinfo(dtype)
         whole = _limit(to_integer(y, _ties), limits.min, limits.max)
-        return loosen(where(is_nan(y), 0, whole), where(is_nan(y), np.inf, 0))  # no integer is right for NaN
+        return no_answer_if(is_nan(y), whole)
 
     samples = x if isinstance(x, list) else [x]
     means, stddevs = _per_sample("mean", mean, samples, batch), _per_sample("stddev", stddev, samples, batch)

@@ -22,7 +22,8 @@ from conformance.references.ball import (
 )
 from conformance.references.functions import exp, log, power
 from conformance.references.functions.bounds import SATURATION
-from conformance.references.operators.lines import INF, is_finite, unbounded, without_derivative
+from conformance.references.operators.lines import reduced
+from conformance.references.operators.specials import INF, is_finite, unbounded, without_derivative
 from conformance.references.operators.storage import one_rounding_of
 
 
@@ -47,7 +48,7 @@ def vector_norm(
         norm = (Ball.max if ord > 0 else Ball.min)(_size(x), axis, keepdims=True)
     else:
         norm = _root_of_powers(x, axis, ord)
-    return norm if keepdims else norm.squeeze(x.axes(axis))
+    return reduced(norm, x, axis, keepdims)
 
 
 def _size(x: Ball) -> Ball:
@@ -109,4 +110,4 @@ def logsumexp(
         return [unbounded(exp(_gaps(x, peak, value)) * (g / total), abs(peak).equals(INF))]
 
     result = with_gradient(value, [x], rule)
-    return result if keepdims else result.squeeze(x.axes(axis))
+    return reduced(result, x, axis, keepdims)

@@ -23,18 +23,8 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.operators.casts import ceil, floor
-from conformance.references.operators.lines import (
-    INF,
-    NAN,
-    as_lines,
-    either,
-    from_lines,
-    is_finite,
-    is_integer,
-    is_number,
-    tally,
-    unbounded,
-)
+from conformance.references.operators.lines import as_lines, from_lines, is_integer, tally
+from conformance.references.operators.specials import INF, NAN, either, is_finite, is_number, unbounded
 
 Blend = Callable[[Ball, Ball, Ball], Ball]  # from an element, the next one, and the weight of the next
 

@@ -22,7 +22,7 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.formats import FLOAT32, Array
-from conformance.references.operators.lines import NAN, is_finite, unbounded
+from conformance.references.operators.specials import NAN, is_finite, unbounded
 
 Pair = int | tuple[int, ...]
 Pick = Callable[[Ball, int, int], Ball]  # resizes one axis to a length

@@ -18,19 +18,12 @@ from conformance.references.ball import (
 )
 from conformance.references.digits import WRAPPING_MULTIPLY
 from conformance.references.functions import LOGADDEXP, exp, log
-from conformance.references.operators.lines import (
-    INF,
-    NAN,
-    is_finite,
-    is_integer,
-    neighbour,
-    places,
-    tally,
-    unbounded,
-)
+from conformance.references.operators.elementary import FUNCTION_ROUNDINGS
+from conformance.references.operators.lines import is_integer, neighbour, places, reduced, tally
+from conformance.references.operators.specials import INF, NAN, is_finite, unbounded
 
 # log(cumsum(exp(x))) turns the 4 ulp of exp into an absolute error, however near zero the result is.
-_EXP_ROUNDINGS = 8
+_EXP_ROUNDINGS = FUNCTION_ROUNDINGS
 _NO_DERIVATIVE = unbounded(NAN, 1)
 
 
@@ -58,14 +51,14 @@ def prod(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
         return [g * regular.prod(axis, keepdims=True) / regular * settled(others)]
 
     result = with_gradient(x.prod(axis, keepdims=True), [x], rule)
-    return result if keepdims else result.squeeze(x.axes(axis))
+    return reduced(result, x, axis, keepdims)
 
 
 def prod_divided(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
     """The gradient is the whole product over each element, with no thought for zeros."""
     total = x.prod(axis, keepdims=True)
     result = with_gradient(total, [x], lambda g: [g * total / x])
-    return result if keepdims else result.squeeze(x.axes(axis))
+    return reduced(result, x, axis, keepdims)
 
 
 def cumprod(x: Ball, *, axis: int | None = None) -> Ball:

@@ -19,7 +19,7 @@ from conformance.references.ball import (
     with_gradient,
 )
 from conformance.references.functions import exp, log, log1p
-from conformance.references.operators.lines import INF, unbounded
+from conformance.references.operators.specials import INF, unbounded
 from conformance.references.operators.storage import Store, kept_wide, one_rounding_of
 
 Shift = Callable[[Ball, Ball], Ball]  # from logits and their peak to the gaps between them

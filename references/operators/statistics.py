@@ -32,7 +32,8 @@ from conformance.references.ball import (
     square,
     where,
 )
-from conformance.references.operators.lines import is_integer, is_number, tally, without_derivative
+from conformance.references.operators.lines import is_integer, laid_along, reduced, tally
+from conformance.references.operators.specials import is_number, without_derivative
 from conformance.references.primitives import STORED
 
 Moments = Callable[..., tuple[Ball, Ball]]  # as `two_pass`
@@ -70,7 +71,7 @@ def mean(
     if where is None:
         return _mean(x, axis, keepdims)
     result = _only(where, x).sum(axis, keepdims=True) / _count(x, axis, where)
-    return result if keepdims else result.squeeze(x.axes(axis))
+    return reduced(result, x, axis, keepdims)
 
 
 def nanmean(x: Ball, *, axis: Axes = None, keepdims: bool = False) -> Ball:
@@ -198,7 +199,7 @@ def var(
     variance = _divide(
         _moments([x if where is None else _if_free(x, count, ddof)], axis, where)[1], count, ddof
     )
-    return variance if keepdims else variance.squeeze(x.axes(axis))
+    return reduced(variance, x, axis, keepdims)
 
 
 def std(
@@ -275,4 +276,4 @@ def _aligned(weights: Ball, x: Ball, axis: Axes) -> Ball:
     axes = x.axes(axis)
     if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
         raise ValueError(f"Weights of shape {weights.shape} fit neither x, {x.shape}, nor its axes {axis}.")
-    return weights.view([axes.index(each) if each in axes else None for each in range(x.ndim)])
+    return laid_along(weights, axes, x.ndim)

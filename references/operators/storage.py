@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from conformance.references.ball import Ball, doubt, held, maximum, minimum, settled
 from conformance.references.formats import Format
-from conformance.references.operators.lines import either
+from conformance.references.operators.specials import either
 
 Store = Callable[[Ball], Ball]  # what happens to an intermediate that a kernel writes down
 

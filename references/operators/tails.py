@@ -1,4 +1,4 @@
-"""What elementwise definitions need far out, and where they have no derivative.
+"""What elementwise definitions need far out.
 
 An exponential leaves float64's range long before its argument does, and only Arb could follow it. So an
 argument counts as infinite from where that no longer changes the rounded result.
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from conformance.references import scalar
-from conformance.references.ball import Ball, Operand, View, apply, constant, loosen, where
+from conformance.references.ball import Ball, Operand, View, apply, constant
 from conformance.references.formats import FLOAT32, FLOAT64, FORMATS, DType, Format, promote
 from conformance.references.primitives import Local, Primitive
 from conformance.references.regions import exact_dtype
@@ -20,7 +20,6 @@ from conformance.references.tiers import Number, Tier
 # From an exponent to the |x| at which a function's tail is e to the minus that.
 Decay = Callable[[float], float]
 
-INF = constant(math.inf)
 _FACTORS = 8  # a tail may be an exponential times up to e**8, as x e**x is
 
 
@@ -73,7 +72,3 @@ _SATURATE = Primitive("saturate", _saturate, 2)
 def saturated(x: Ball, decay: Decay = exponential, *, for_slope: bool = False) -> Ball:
     """An input, or an infinity of its sign. It has no derivative."""
     return apply(_SATURATE, x, constant(horizon(x, decay, for_slope=for_slope)))
-
-
-def unbounded_where(condition: Ball, value: Ball) -> Ball:
-    return loosen(value, where(condition, INF, 0))
