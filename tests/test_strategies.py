@@ -66,7 +66,7 @@ def test_a_fault_is_found_and_shrunk():
         ({"library": "pytorch"}, "Did you mean 'torch'"),
         ({"sizes": ["huge"]}, "No size"),
         ({"ndims": 2}, "Did you mean 'ndim'"),
-        ({"device": "cuda"}, "numpy takes device='cpu'"),
+        ({"device": "cuda"}, "numpy has no device 'cuda'"),
         ({"shape": (None, 3), "multiple_of": 2}, "fits these limits"),
     ],
 )

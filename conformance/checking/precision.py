@@ -50,10 +50,11 @@ def _countable(base: Sample, length: int, source: Source) -> Iterator[Sample]:
     first, names = call.operator.inputs[0], data_names(base, length)
     plain: dict[str, Lines] = dict.fromkeys(names, terms)
     if "query" not in call.arrays:
-        logits = {first: partial(_level_or_masked, source)}
+        logits: dict[str, Lines] = {first: partial(_level_or_masked, source)}
         yield changed(base, length, plain | logits if has_logits(call.operator) else plain)
         for idle in (np.zeros_like, np.ones_like):  # a bias, or a factor
-            yield changed(base, length, dict.fromkeys(set(names) - {"cotangent"}, idle) | logits)
+            others: dict[str, Lines] = dict.fromkeys(set(names) - {"cotangent"}, idle)
+            yield changed(base, length, others | logits)
     sample = changed(base, length, plain)  # a query of zeros weighs all keys alike
     yield sample.with_arrays({**sample.call.arrays, first: np.zeros_like(call.arrays[first])})
 
