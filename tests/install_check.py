@@ -220,9 +220,10 @@ def test_a_wheel_at_one_end_of_the_allowed_versions(end, resolution, repository,
     does_the_main_jobs(User(environment, tmp_path / "project"))
 
     do(*install, "--extra", "pytest")
-    tests = shutil.copytree(repository / "tests", tmp_path / "tests")
-    chosen = (tests / f"test_{name}.py" for name in QUICK_TESTS.split())
-    do(environment / "bin/pytest", "-q", "-W", "error::DeprecationWarning", *chosen, cwd=tmp_path)
+    source = shutil.ignore_patterns(".git", "adapters", "conformance", "references", "reports")
+    rest = shutil.copytree(repository, tmp_path / "rest", ignore=source)
+    chosen = (f"tests/test_{name}.py" for name in QUICK_TESTS.split())
+    do(environment / "bin/pytest", "-q", "--tb=short", "-W", "error::DeprecationWarning", *chosen, cwd=rest)
 
     if end == "NEWEST":
         (tmp_path / "program.py").write_text(TYPED)
