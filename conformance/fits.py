@@ -12,7 +12,7 @@ import numpy as np
 
 from conformance.calls import Call, Nested, leaves
 from conformance.errors import UsageError
-from conformance.graphs import Graph, OutOfMemory, Variants, graph_of
+from conformance.graphs import Graph, OutOfMemoryError, Variants, graph_of
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic, loosest
 from conformance.references.ball import Refused
@@ -146,7 +146,7 @@ class Answer:
                 self.reference.truth(variants)
         except Refused:
             return Fit(mismatch="refused")
-        except OutOfMemory:
+        except OutOfMemoryError:
             raise
         except UsageError:
             return Fit(mismatch="invalid")

@@ -27,10 +27,12 @@ _MOST_RESULTS = 2**31  # elements, unless the input has as many
 _MOST_STEPS = 2**42  # hours on a processor
 
 
-class OutOfMemory(UsageError):
+class OutOfMemoryError(UsageError, MemoryError):
     @classmethod
-    def of(cls, call: Call, error: MemoryError) -> OutOfMemory:
-        return cls(f"{call.operator.name}: {str(error) or 'Out of memory'}. Pass the input in pieces.")
+    def of(cls, call: Call, error: MemoryError) -> OutOfMemoryError:
+        return cls(
+            f"{call.operator.name}: {str(error).rstrip('.') or 'Out of memory'}. Pass the input in pieces."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +162,7 @@ def graph_of(call: Call, variants: Variants = ()) -> Graph:
         except Refused as refusal:
             graph = refusal
         except MemoryError as error:  # not remembered, since there may be room later
-            raise OutOfMemory.of(call, error) from None
+            raise OutOfMemoryError.of(call, error) from None
         except (OverflowError, ValueError) as error:
             graph = UsageError(f"{call.operator.name}: {error}")
     _graphs[key] = graph

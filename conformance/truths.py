@@ -12,7 +12,7 @@ import numpy as np
 
 from conformance.calls import Call, Nested, dtype_named, mapped
 from conformance.errors import UsageError
-from conformance.graphs import Graph, OutOfMemory, Variants, graph_of
+from conformance.graphs import Graph, OutOfMemoryError, Variants, graph_of
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Apply, Ball, Refused, Scan, Sum, to_integer, walk, where
 from conformance.references.cpu.host import HOST
@@ -38,8 +38,10 @@ class Place(NamedTuple):
 def within_memory(call: Call) -> Iterator[None]:
     try:
         yield
+    except OutOfMemoryError:
+        raise
     except MemoryError as error:
-        raise OutOfMemory.of(call, error) from None
+        raise OutOfMemoryError.of(call, error) from None
 
 
 class Reference:

@@ -20,6 +20,7 @@ Box = list[Array]  # the outer product of some positions along each axis
 BLOCK_ELEMENTS = 2**20  # computed elements held between passes: 24 to 40 bytes each
 ANSWER_BYTES = 9  # at most, for a value and its flags
 _GPU_BLOCKS = 4  # a GPU needs larger ones to stay busy
+_LITTLE_WORK = 32  # steps for each stored element
 _MOST_POINTS = 2**20
 _PICKING_COST = 16  # elements of a whole pass that take as long as one that is picked
 _SORTING_COST = 512  # steps of a pass that take as long as finding the box for one element
@@ -28,7 +29,10 @@ _SORTING_COST = 512  # steps of a pass that take as long as finding the box for 
 def block_split(root: Ball, limited: bool, device: Device) -> tuple[int, int] | None:
     """An axis along which blocks need less memory and repeat little work, and their extent."""
     stored = planner(root, limited).stored_elements
-    pieces = stored / (BLOCK_ELEMENTS * (1 if device.is_host else _GPU_BLOCKS))
+    room: float = BLOCK_ELEMENTS * (1 if device.is_host else _GPU_BLOCKS)
+    if device.is_host and work(root) < _LITTLE_WORK * stored:
+        room /= 4  # memory sets the pace, so a block should stay in the cache
+    pieces = stored / room
     is_cramped = root.size > BLOCK_ELEMENTS and not device.has_room(root.size * ANSWER_BYTES)
     if is_cramped:
         pieces = max(pieces, 16)

@@ -100,8 +100,8 @@ def _underflow(settings: Settings, size: Scalar, width: Scalar, steps: Scalar = 
 
 
 def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_if_exact: bool) -> Cell:
-    if primitive in CLOSINGS:
-        return CLOSINGS[primitive](context, *cells)
+    if primitive in _OWN_RULES:
+        return _OWN_RULES[primitive](context, *cells)
     tier, settings, limited = context
     local = primitive.formula(tier, *(cell.value for cell in cells))
     if not tier.careful:
@@ -113,13 +113,6 @@ def step(context: Context, primitive: Primitive, cells: Sequence[Cell], *, free_
     if primitive.roundings and (tier.careful or primitive is STORED):
         own_error = own_error + (size - size)  # NaN if the result is not finite
     radius = _carried(primitive, local, heads, [cell.radius for cell in cells], own_error)
-
-    if primitive is SETTLED:
-        return cells[0]._replace(error=0.0)
-    if primitive in (DOUBT, BUDGET):
-        radius = where(radius < INF, 0.0, INF)
-        value, error = (local.value, errors[0]) if primitive is DOUBT else (tier.number(errors[0]), 0.0)
-        return Cell(value, radius, error, cells[0].risk)
 
     rounding: Scalar = 0.0
     exact: Condition = False
@@ -221,7 +214,22 @@ def _close_squares(context: Context, total: Cell, count: Cell) -> Cell:
     return _close_sum(context, total._replace(value=mass, error=error, mass=mass, count=count.value))
 
 
-CLOSINGS: dict[Primitive, Callable[..., Cell]] = {
+def _settled(context: Context, x: Cell) -> Cell:
+    return x._replace(error=0.0)
+
+
+def _doubt(context: Context, x: Cell) -> Cell:
+    return Cell(context.tier.number(0.0), where(x.radius < INF, 0.0, INF), x.error, x.risk)
+
+
+def _budget(context: Context, x: Cell) -> Cell:
+    return _doubt(context, x)._replace(value=context.tier.number(x.error), error=0.0)
+
+
+_OWN_RULES: dict[Primitive, Callable[..., Cell]] = {
+    SETTLED: _settled,
+    DOUBT: _doubt,
+    BUDGET: _budget,
     CLOSE_PRODUCTS: _close_products,
     CLOSE_SQUARES: _close_squares,
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from conformance.references.ball import Shape
 from conformance.references.formats import Array, DType
 from conformance.references.kernels import Kernel, Kernels
-from conformance.references.stages import Stage
+from conformance.references.stages import Placement, Stage
 
 
 class Layout(NamedTuple):
@@ -17,6 +17,26 @@ class Layout(NamedTuple):
     dtype: DType
     strides: tuple[int, ...]
     planes: tuple[str, ...]
+
+
+class Walk(NamedTuple):
+    """How a pass moves through an array, in bytes."""
+
+    start: int
+    strides: dict[int, int]  # by axis of the pass; along the others the array is broadcast
+    plane_stride: int
+    own_strides: Sequence[int]  # by the array's own axes, for those that are picked from
+
+
+def walk_through(layout: Layout, placement: Placement, stage: Stage) -> Walk:
+    """A reverse scan starts at the far end."""
+    plane_stride, *own = layout.strides if len(layout.planes) > 1 else (0, *layout.strides)
+    strides = {axis: stride for axis, stride in zip(placement, own, strict=True) if axis is not None}
+    start = 0
+    for axis in strides.keys() & stage.along if stage.reverse else ():
+        start += strides[axis] * (stage.shape[axis] - 1)
+        strides[axis] *= -1
+    return Walk(start, strides, plane_stride, own)
 
 
 class Pass(NamedTuple):
@@ -28,6 +48,16 @@ class Pass(NamedTuple):
     sources: Sequence[Layout]  # the stage's own, and then any further operand of `last`
     last: Kernel | None  # what the result goes through before it is stored
     targets: Sequence[Layout]  # on a GPU there may be none, and a summary's address in their place
+
+    def axes(self) -> tuple[list[int], list[int], bool]:
+        """Those that are walked in order, and the others, slowest first; and whether rows are contiguous."""
+        stage = self.stage
+        by_pace = sorted(
+            (a for a, extent in enumerate(stage.shape) if extent != 1), key=lambda a: -self.pace[a]
+        )
+        along = [axis for axis in by_pace if axis in stage.along] if stage.sums else list(stage.along)
+        kept = [axis for axis in by_pace if axis not in stage.along]
+        return along, kept, bool(by_pace) and by_pace[-1] in stage.along
 
 
 class Job(Protocol):

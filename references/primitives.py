@@ -115,14 +115,6 @@ def _identity(tier: Tier, x: Number) -> Local:
     return Local(x, lambda dx: dx, special=negation(is_finite(tier.head(x))))
 
 
-def _settled(tier: Tier, x: Number) -> Local:
-    return Local(x, lambda dx: dx)
-
-
-def _nothing(tier: Tier, x: Number) -> Local:
-    return Local(tier.number(0.0), lambda dx: dx)
-
-
 def _negative(tier: Tier, x: Number) -> Local:
     return Local(tier.negate(x), lambda dx: dx)
 
@@ -232,13 +224,12 @@ STORED = _basic("stored", _identity, 1, needs_signs=False)  # a value brought in
 # 4 ulp: one Newton step on a 12-bit hardware estimate. An ulp is at most two unit roundoffs.
 RSQRT = Primitive("rsqrt", _rsqrt, 1, roundings=8, divisor=0)
 HELD = Primitive("held", _identity, 1, needs_signs=False)  # a constant as far as gradients go
-# These three take a value and its budget apart. `budgets.step` has the rest of their rules.
-SETTLED = Primitive("settled", _settled, 1)
-DOUBT = Primitive("doubt", _nothing, 1)
-BUDGET = Primitive("budget", _nothing, 1)
-# These two charge a sum that BLAS formed. `budgets.CLOSINGS` has their rules.
-CLOSE_PRODUCTS = Primitive("close_products", _settled, 3)
-CLOSE_SQUARES = Primitive("close_squares", _settled, 2)
+# `budgets.step` has rules of its own for these five, in place of a formula.
+SETTLED = Primitive("settled", _identity, 1)  # three take a value and its budget apart
+DOUBT = Primitive("doubt", _identity, 1)
+BUDGET = Primitive("budget", _identity, 1)
+CLOSE_PRODUCTS = Primitive("close_products", _identity, 3)  # two charge a sum that BLAS formed
+CLOSE_SQUARES = Primitive("close_squares", _identity, 2)
 NEGATIVE = Primitive("negative", _negative, 1)
 ABSOLUTE = Primitive("absolute", _absolute, 1)
 LESS = Primitive("less", partial(_comparison, lt), 2)

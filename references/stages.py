@@ -51,6 +51,12 @@ class Accumulate(NamedTuple):
 Step = Load | Compute | Accumulate
 
 
+def operands_of(step: Step) -> tuple[int, ...]:
+    if isinstance(step, Load):
+        return tuple(index for _, index in step.picks)
+    return step.operands if isinstance(step, Compute) else (step.operand,)
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     shape: Shape
@@ -68,6 +74,20 @@ class Stage:
     @cached_property
     def sources(self) -> list[Ball]:
         return [step.source for step in self.steps if isinstance(step, Load)]
+
+    def axes_of(self, position: int) -> set[int]:
+        """The axes of the pass along which a step's value may change."""
+        return self._axes[position]
+
+    @cached_property
+    def _axes(self) -> list[set[int]]:
+        found: list[set[int]] = []
+        for step in self.steps:
+            own = step.placement if isinstance(step, Load) else self.along * isinstance(step, Accumulate)
+            found.append(
+                {axis for axis in own if axis is not None}.union(*(found[n] for n in operands_of(step)))
+            )
+        return found
 
 
 def exact_steps(root: Ball) -> set[Ball]:

@@ -1,6 +1,8 @@
 """Input that is too large is refused at once, and failing or NaN-laden input takes no needless passes."""
 
+import ctypes
 import gc
+import mmap
 import tracemalloc
 
 import numpy as np
@@ -10,6 +12,7 @@ import conformance
 from conformance import graphs
 from conformance.references import memory
 from conformance.references.evaluation import CompiledEvaluation
+from conformance.references.formats import DTYPES
 from conformance.references.regions import work
 
 ONE = np.float32(1)
@@ -115,3 +118,18 @@ def test_scattered_nan_is_picked_out(steps):
     place = tuple(np.argwhere(np.isnan(x))[-1])
     got[place] = 0
     assert conformance.judge("divide", x, y, output=got).grade == "wrong"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float64"])
+@pytest.mark.parametrize("length", [197, 1023])
+def test_no_byte_after_an_array_is_read(dtype, length):
+    """The array ends at a page that may not be read, and its rows end within a vector."""
+    values = np.rint(4 * normal(2**19 // length + 1, length)).astype(DTYPES[dtype])
+    size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    x = pages[size - values.nbytes : size].view(values.dtype).reshape(values.shape)
+    x[...], wide = values, values.astype(float)
+    for name, true in (("sum", wide.sum(1)), ("max", wide.max(1))):
+        assert np.array_equal(conformance.reference(name, x, axis=1), true.astype(x.dtype))
+    assert conformance.judge("rint", x, output=x).grade == "exact"

@@ -135,7 +135,7 @@ def _exact_ends(arguments: Arguments, got: Array) -> Bounds | None:
     ends = [np.asarray(arguments[name]).astype(got.dtype) for name in ("start", "stop")]
     if got.size < 2 or got.dtype not in FORMATS or not np.isfinite(ends).all():
         return None
-    low, high = np.full(got.shape, -np.inf), np.full(got.shape, np.inf)
+    low, high = (np.full(got.shape, end, f"f{max(got.itemsize, 4)}") for end in (-np.inf, np.inf))
     low[0] = high[0] = ends[0]
     if arguments.get("endpoint", True):
         low[-1] = high[-1] = ends[1]

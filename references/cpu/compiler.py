@@ -102,10 +102,11 @@ class Form(NamedTuple):
     """How a kernel meets its operands, which are given by their positions."""
 
     running: bool = False  # it writes every total to `out`
-    narrow: bool = False  # its totals fit one vector, and so stay in the processor's registers
+    kept: int = 0  # vectors that hold all its totals in the processor's registers; 0 leaves them in memory
     wide: bool = False  # it takes several vectors at once, so that each step has others to overlap with
     uniform: tuple[int, ...] = ()  # these have one lane only
     direct: tuple[tuple[int, str], ...] = ()  # these hold the address of a run of floats of this type
+    ragged: bool = False  # such a run may end within a vector, and the memory after it must not be read
 
 
 class _Printer:
@@ -142,14 +143,28 @@ class _Printer:
         for plane, value in planes.items():
             self.code.store(value, "double", self.lanes, register, *lane, plane_offset(plane))
 
-    def computed(self, *lane: str) -> dict[str, str]:
+    def first_lanes(self, count: str) -> str:
+        positions = f"<{', '.join(f'i64 {position}' for position in range(self.lanes))}>"
+        limit = self.code.spread("i64", count, self.lanes)
+        return self.code.value(f"icmp slt {self.values.word} {positions}, {limit}")
+
+    def run(self, element: str, operand: int, lane: Iterable[str], is_whole: bool) -> str:
+        place, left = self.code.at(element, self.inputs[operand], *lane), "%count"
+        if is_whole or not self.form.ragged:
+            return self.code.load(element, self.lanes, place)
+        for each in lane:
+            left = self.code.value(f"sub i64 {left}, {each}")
+        return self.code.masked_load(element, self.lanes, place, self.first_lanes(left))
+
+    def computed(self, *lane: str, is_whole: bool = False) -> dict[str, str]:
         for n in range(self.kernel.accumulates, len(self.inputs)):
             planes = [
                 p for p in self.kernel.reads[n] if f"{p}{n}" in self.used and n not in self.form.uniform
             ]
             if element := dict(self.form.direct).get(n):
-                run = self.code.load(element, self.lanes, self.inputs[n], *lane)
-                loaded = {"head": as_double(self.code, element, self.lanes, run)}
+                loaded = {
+                    "head": as_double(self.code, element, self.lanes, self.run(element, n, lane, is_whole))
+                }
             else:
                 loaded = self.load(self.inputs[n], planes, *lane)
             self.values.numbers |= {f"{plane}{n}": value for plane, value in loaded.items()}
@@ -159,29 +174,35 @@ class _Printer:
             self.store(self.out, results, *lane)
         return results
 
-    def added(self, totals: dict[str, str], *lane: str) -> dict[str, str]:
+    def added(self, totals: dict[str, str], *lane: str, is_whole: bool = False) -> dict[str, str]:
         self.values.numbers |= {f"{plane}0": value for plane, value in totals.items()}
-        return self.computed(*lane)
+        return self.computed(*lane, is_whole=is_whole)
 
     def keep(self, count: str, new: dict[str, str], old: dict[str, str], *lane: str) -> None:
         """Store new totals in the first `count` lanes of a vector."""
-        positions = f"<{', '.join(f'i64 {position}' for position in range(self.lanes))}>"
-        limit = self.code.spread("i64", count, self.lanes)
-        inside = self.code.value(f"icmp slt {self.values.word} {positions}, {limit}")
+        inside = self.first_lanes(count)
         changed = {p: self.values.select(inside, new[p], old[p]) for p in new if new[p] != old[p]}
         self.store(self.inputs[0], changed, *lane)
 
     def accumulate(self) -> None:
         code, total = self.code, self.inputs[0]
         whole = "0"
-        if self.form.narrow:
+        if self.form.kept:
             whole = code.value(f"sub i64 %count, {code.value('urem i64 %count, %width')}")
-            old = self.load(total, self.words)
-            totals = dict(old)
+            starts = [str(n * self.lanes) for n in range(self.form.kept)]
+            old = {start: self.load(total, self.words, start) for start in starts}
+            totals = {start + plane: value for start in starts for plane, value in old[start].items()}
+
+            def at(start: str) -> dict[str, str]:
+                return {plane: totals[start + plane] for plane in self.words}
+
             with code.only_if(code.value(f"icmp ne i64 {whole}, 0")):
                 with code.loop(0, whole, "%width", (self.values.double, totals)) as row:
-                    totals |= self.added(totals, row)
-                self.keep("%width", totals, old)
+                    for start in starts:
+                        new = self.added(at(start), row, start, is_whole=True)
+                        totals |= {start + plane: value for plane, value in new.items()}
+                for start in starts:
+                    self.keep(code.value(f"sub i64 %width, {start}"), at(start), old[start], start)
         with code.loop(whole, "%count", "%width") as row:
             length = code.least("%width", code.value(f"sub i64 %count, {row}"))
             with code.loop(0, length, self.lanes) as lane:

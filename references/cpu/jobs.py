@@ -7,27 +7,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from conformance.references.cpu import compiler, movers
 from conformance.references.cpu import sweep as code
-from conformance.references.cpu.llvm import vector_lanes
+from conformance.references.cpu.llvm import has_feature, vector_lanes
 from conformance.references.cpu.threads import on_all_cores, thread_count
-from conformance.references.devices import Layout, Pass
+from conformance.references.cpu.tiles import tile_of
+from conformance.references.devices import Layout, Pass, walk_through
 from conformance.references.formats import Array
 from conformance.references.fusion import Deferred, Held, Names, fuse, total_planes
-from conformance.references.kernels import Folding, Kernel, Kernels, planes_read
-from conformance.references.primitives import ADD
-from conformance.references.stages import Accumulate, Compute, Load, Placement, Stage, Step
+from conformance.references.kernels import Folding, Kernel, planes_read
+from conformance.references.stages import Accumulate, Compute, Load, Placement, Step, operands_of
 
 Value = Held | Deferred
 
 _THREADED = 2**17  # elements in a pass, from which threads pay for their start
 _PARTS = 16  # fixed, so that the order of a sum does not depend on the number of threads
-_WIDTH = 64  # running totals kept side by side: enough to hide the latency of a long step
 _WIDE = 256  # lanes in a tile
 _SHORT_TERM = 40  # operations
+_KEPT_VECTORS = 8
 _PLAIN = compiler.Form()
 
 
@@ -64,34 +65,26 @@ class Job:
             do((0, self.tiles, -1))
 
 
-def _box(extents: Sequence[int], room: int) -> list[int]:
-    """A tile of at most `room` elements, filled from the last axis. Only one axis is cut."""
-    tile = []
-    for extent in reversed(extents):
-        pieces = -(-extent // room) or 1
-        even = -(-extent // pieces // 8) * 8  # pieces of equal size, in whole vectors
-        tile.append(max(min(extent, room, even), 1))
-        room = room // tile[-1] if pieces == 1 else 1
-    return tile[::-1]
+class _Pick(NamedTuple):
+    axis: int  # of the source
+    place: int  # of the indices, in the registers
+    varies: set[int]  # the axes of the pass along which they do
 
 
 class _Encoder:
-    def __init__(self, stage: Stage, kernels: Kernels, pace: Sequence[int]) -> None:
-        self.stage, self.kernels = stage, kernels
-        by_pace = sorted((a for a, extent in enumerate(stage.shape) if extent != 1), key=lambda a: -pace[a])
-        self.along = [a for a in by_pace if a in stage.along] if stage.sums else list(stage.along)
-        self.kept = [a for a in by_pace if a not in stage.along]
-        self.rows_are_contiguous = bool(by_pace) and by_pace[-1] in stage.along
+    def __init__(self, work: Pass) -> None:
+        self.stage, self.kernels = work.stage, work.kernels
+        self.along, self.kept, _ = work.axes()
         self.accesses: dict[tuple[int, ...], int] = {}
         self.lines: list[tuple[int, ...]] = []
         self.registers = 1  # the first is the sweep's own spare
         self.spare: list[int] = []
         self.zeros: list[int] = []
         self.done: dict[Deferred, Held] = {}
-        self.fuses = kernels.fuses
-        self.sides, self.width = self._tile()
+        self.fuses = work.kernels.fuses
+        self.sides, self.width = tile_of(work)
         self.tiled = {axis for axis, side in zip(self.along + self.kept, self.sides, strict=True) if side > 1}
-        self.is_wide = self.fuses and "tail" not in kernels.planes and math.prod(self.sides) >= _WIDE
+        self.is_wide = self.fuses and "tail" not in work.kernels.planes and math.prod(self.sides) >= _WIDE
 
     def fresh(self) -> int:
         self.registers += 1
@@ -130,14 +123,22 @@ class _Encoder:
             )
             form = compiler.Form(
                 running,
-                kernel.accumulates and self.width <= vector_lanes(),
+                self.kept_vectors(kernel) if kernel.accumulates else 0,
                 self.is_wide and not kernel.accumulates,
                 tuple(n for n, each in enumerate(operands) if each.uniform),
                 tuple((n, each.direct) for n, each in enumerate(operands) if each.direct),
+                self.is_ragged() and any(each.direct for each in operands),
             )
             planes = operands[0].planes if kernel.accumulates else value.planes
             self.done[value] = self.emit(kernel, operands, form, planes)
         return self.done[value]
+
+    def kept_vectors(self, kernel: Kernel) -> int:
+        """How many hold the running totals, if those fit the processor's registers."""
+        vectors, rest = divmod(self.width, vector_lanes())
+        if self.width <= vector_lanes():
+            return 1
+        return vectors if self.fuses and not rest and vectors * len(kernel.reads[0]) <= _KEPT_VECTORS else 0
 
     def accumulate(self, folding: Folding, term: Value, *, running: bool) -> Held:
         if self.fuses and isinstance(term, Deferred):
@@ -153,18 +154,26 @@ class _Encoder:
         other = Held(0, total.planes)
         merge = fuse(Deferred(folding.merge, (total, other)))[0] if self.fuses else folding.merge
         narrow = math.prod(self.sides[len(self.along) :]) <= code.VECTOR
-        return [compiler.compute_address(merge, compiler.Form(narrow=each)) for each in (False, narrow)]
+        return [compiler.compute_address(merge, compiler.Form(kept=each)) for each in (0, int(narrow))]
+
+    def is_ragged(self) -> bool:
+        """Whether some tile ends within a vector."""
+        lanes, rest = 1, 0
+        for axis, side in reversed(list(zip(self.along + self.kept, self.sides, strict=True))):
+            rest |= lanes * (self.stage.shape[axis] % side) * (axis in self.along)
+            lanes *= side
+        return (lanes | rest) % (compiler.WIDE_LANES if self.is_wide else vector_lanes()) != 0
 
     def is_one_run(self, layout: Layout, placement: Placement) -> bool:
-        """Whether every tile lies in memory as it would in a register, and in whole vectors."""
-        strides, lanes, rest = dict(zip(placement, layout.strides, strict=True)), 1, 0
+        """Whether every tile lies in memory as it would in a register, and can be read in vectors."""
+        strides, lanes = dict(zip(placement, layout.strides, strict=True)), 1
         for axis, side in reversed(list(zip(self.along + self.kept, self.sides, strict=True))):
             if side > 1 and strides.get(axis) != lanes * layout.dtype.itemsize:
                 return False
-            rest |= lanes * (self.stage.shape[axis] % side) * (axis in self.along)
             lanes *= side
-        is_whole = (lanes | rest) % (compiler.WIDE_LANES if self.is_wide else vector_lanes()) == 0
-        return is_whole and not self.stage.reverse and not (self.along and self.width % vector_lanes())
+        if self.is_ragged() and not has_feature("avx512bw"):  # elsewhere a masked load is slow
+            return False
+        return not self.stage.reverse and not (self.along and self.width % vector_lanes())
 
     def move(
         self,
@@ -173,18 +182,16 @@ class _Encoder:
         buffer: int,
         layout: Layout,
         placement: Placement,
-        picks: Sequence[tuple[int, int]] = (),
+        picks: Sequence[_Pick] = (),
     ) -> None:
-        plane_stride, *own = layout.strides if len(layout.planes) > 1 else (0, *layout.strides)
-        strides = dict.fromkeys(self.along + self.kept, 0)
-        strides.update({axis: stride for axis, stride in zip(placement, own, strict=True) if axis in strides})
-        start = 0
-        for axis in self.along if self.stage.reverse else ():
-            start += strides[axis] * (self.stage.shape[axis] - 1)
-            strides[axis] *= -1
-        access = self.accesses.setdefault((*strides.values(), layout.dtype.itemsize), len(self.accesses))
-        for turn, (axis, index) in enumerate(picks):
+        start, by_axis, plane_stride, own = walk_through(layout, placement, self.stage)
+        strides = [by_axis.get(axis, 0) for axis in self.along + self.kept]
+        access = self.accesses.setdefault((*strides, layout.dtype.itemsize), len(self.accesses))
+        for turn, (axis, index, _) in enumerate(picks):
             self.line(code.PICK, 0, index, access, own[axis], turn == 0)
+        picking = code.PICKED_RUNS if picks else code.UNPICKED
+        if any(not pick.varies.isdisjoint(placement) for pick in picks):
+            picking = code.PICKED_LANES
         wide = "tail" in planes_read(layout.dtype, (), self.kernels.tier)
         mover = movers.mover_address(layout.dtype, loads=kind != code.STORE, has_tail=wide)
         table = movers.widening_table(layout.dtype)
@@ -198,7 +205,7 @@ class _Encoder:
                 buffer,
                 offset,
                 0 if table is None else table.ctypes.data,
-                bool(picks),
+                picking,
             )
 
     def load(
@@ -206,7 +213,7 @@ class _Encoder:
         buffer: int,
         layout: Layout,
         placement: Placement,
-        picks: Sequence[tuple[int, int]] = (),
+        picks: Sequence[_Pick] = (),
         *,
         for_kernels: bool,
     ) -> Held:
@@ -216,7 +223,7 @@ class _Encoder:
         uniform = may_spare and self.tiled.isdisjoint(placement)
         planes = planes_read(layout.dtype, layout.planes, self.kernels.tier)
         direct = ""
-        if may_spare and planes == ("head",) and self.is_one_run(layout, placement):
+        if may_spare and not uniform and planes == ("head",) and self.is_one_run(layout, placement):
             direct = movers.float_element(layout.dtype) or ""
         kind = code.POINT if direct else code.LOAD_ONE if uniform else code.LOAD
         self.move(kind, register, buffer, layout, placement, picks)
@@ -228,7 +235,7 @@ class _Encoder:
     def steps(self, layouts: Sequence[Layout], *, is_read: bool) -> Value:
         """`is_read` says that the last goes to a kernel, and is not stored as it is."""
         steps = self.stage.steps
-        uses = [_operands(step) for step in steps]
+        uses = [operands_of(step) for step in steps]
         last_use = {operand: position for position, operands in enumerate(uses) for operand in operands}
         picked = {index for step in steps if isinstance(step, Load) for _, index in step.picks}
         shared = _shared_with_indices(steps, last_use) if self.fuses and picked else set()
@@ -238,7 +245,10 @@ class _Encoder:
             operands = [values[each] for each in uses[position]]
             match step:
                 case Load(_, placement, picks):
-                    indices = [(axis, self.held(values[index]).place) for axis, index in picks]
+                    indices = [
+                        _Pick(axis, self.held(values[index]).place, self.stage.axes_of(index))
+                        for axis, index in picks
+                    ]
                     for_kernels = position not in picked and (is_read or step is not steps[-1])
                     values.append(self.load(*next(buffers), placement, indices, for_kernels=for_kernels))
                 case Compute(primitive, free_if_exact):
@@ -254,37 +264,13 @@ class _Encoder:
                     self.spare.append(self.held(values[each]).place)
         return values[-1]
 
-    def _tile(self) -> tuple[list[int], int]:
-        """The tile's extents, and how many running totals it keeps."""
-        shape, stage = self.stage.shape, self.stage
-        length = math.prod(shape[axis] for axis in self.along)
-        room = code.LANES
-        if self.rows_are_contiguous and length >= (code.LANES if stage.sums else _WIDTH):
-            room = 1 if stage.sums else vector_lanes()  # a scan goes faster only with lines side by side
-        elif self.rows_are_contiguous:
-            room = max(_WIDTH, code.LANES // max(length, 1))
-        columns = _box([shape[axis] for axis in self.kept], room)
-        width = math.prod(columns)
-        rows = _box([shape[axis] for axis in self.along], code.LANES // width)
-        if stage.sums:
-            most = vector_lanes() if stage.fold is ADD else _WIDTH // 2
-            most = _WIDTH if "tail" in self.kernels.planes else most
-            width *= max(min(most // width, math.prod(rows) // 8), 1)
-        return rows + columns, width
-
-
-def _operands(step: Step) -> tuple[int, ...]:
-    if isinstance(step, Load):
-        return tuple(index for _, index in step.picks)
-    return step.operands if isinstance(step, Compute) else (step.operand,)
-
 
 def _shared_with_indices(steps: Sequence[Step], last_use: dict[int, int]) -> set[int]:
     """Steps that go into an index and are needed after it. Fused, each later index would repeat them."""
     below: list[set[int]] = []
     shared: set[int] = set()
     for position, step in enumerate(steps):
-        needed = set().union(*(below[each] for each in _operands(step)))
+        needed = set().union(*(below[each] for each in operands_of(step)))
         if isinstance(step, Load):
             shared |= {each for each in needed if last_use[each] > position}
         below.append(set() if isinstance(step, Load) else needed | {position})
@@ -292,8 +278,8 @@ def _shared_with_indices(steps: Sequence[Step], last_use: dict[int, int]) -> set
 
 
 def encode(work: Pass) -> Job:
-    stage, kernels, pace, sources, last, targets = work
-    encoder = _Encoder(stage, kernels, pace)
+    stage, kernels, _, sources, last, targets = work
+    encoder = _Encoder(work)
     result, loads = encoder.steps(sources, is_read=bool(last or stage.sums)), len(stage.sources)
     whole: Placement = tuple(range(len(stage.shape)))
     total, body, merges = -1, 0, [0, 0]

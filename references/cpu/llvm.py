@@ -20,6 +20,7 @@ from typing import Any
 import platformdirs
 from llvmlite import binding
 
+_SUFFIXES = {"double": "f64", "float": "f32", "half": "f16"}  # in the names of intrinsics
 _compiling = threading.Lock()
 _addresses: dict[str, int] = {}
 
@@ -79,6 +80,13 @@ class Function:
         return self.value(
             f"load {vector(element, lanes)}, ptr {self.at(element, pointer, *indices)}, align 1"
         )
+
+    def masked_load(self, element: str, lanes: int, pointer: str, mask: str) -> str:
+        """The other lanes are zero, and their memory is not touched."""
+        kind, bits = vector(element, lanes), vector("i1", lanes)
+        name = f"@llvm.masked.load.v{lanes}{_SUFFIXES.get(element, element)}.p0"
+        self.declarations[name] = f"declare {kind} {name}(ptr, i32, {bits}, {kind})"
+        return self.value(f"call {kind} {name}(ptr {pointer}, i32 1, {bits} {mask}, {kind} zeroinitializer)")
 
     def store(self, value: str, element: str, lanes: int, pointer: str, *indices: str | int) -> None:
         place = self.at(element, pointer, *indices)

@@ -19,13 +19,14 @@ VECTOR = 4  # lanes that even the narrowest vector has
 REGISTER = PLANE_COUNT * PLANE_STRIDE
 
 # An instruction is a row of integers: its kind, a kernel's address, a position in the registers, and:
-LOAD = 0  # access, buffer, byte offset, table of values, whether it uses the picked offsets
+LOAD = 0  # access, buffer, byte offset, table of values, how it is picked
 LOAD_ONE = 1  # the same, for a value that all the lanes share
 POINT = 2  # the same, for a run that a kernel reads where it lies: only its address is loaded
 STORE = 3  # the same
 PICK = 4  # access, bytes per index, whether to start from the access's own offsets
 COMPUTE = 5  # the positions of its operands, among which a running total comes first
 ACCUMULATE = 6  # the same
+UNPICKED, PICKED_LANES, PICKED_RUNS = range(3)  # the last if no index changes within a run of the source
 MOST_OPERANDS = 13
 FIELDS = 3 + MOST_OPERANDS
 
@@ -194,8 +195,9 @@ def sweep(job: Array, buffers: Array, first: int, last: int, part: int, parts: i
                         after[lane] += np.int64(indices[lane]) * b
                 else:
                     address = buffers[b] + c + starts[a]
-                    if job[at + 7]:
-                        call(kernel, (count, 1, 0, place, address, tables + 8 * picked, job[at + 6]))
+                    if job[at + 7] != UNPICKED:
+                        run = runs[2 * a] if job[at + 7] == PICKED_RUNS and runs[2 * a + 1] == 1 else 1
+                        call(kernel, (count, run, 1, place, address, tables + 8 * picked, job[at + 6]))
                     elif kind == STORE or loaded[line] != address:
                         offsets, run, stride = tables + 8 * a * lanes, runs[2 * a], runs[2 * a + 1]
                         if kind == POINT:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from conformance.references.devices import Layout, Pass
+from conformance.references.devices import Layout, Pass, walk_through
 from conformance.references.formats import Array
 from conformance.references.gpu.sources import DTYPE_CODES, Access, Form, kernel_source
 from conformance.references.primitives import Primitive
@@ -62,11 +62,7 @@ class GpuJob:
         self.extents = dict(enumerate(stage.shape))
         self.launches: list[_Launch] = []
         self.scratch: list[int] = []  # the sizes of the partial sums, in elements
-        by_pace = sorted(
-            (axis for axis, extent in self.extents.items() if extent != 1), key=lambda axis: -work.pace[axis]
-        )
-        along = [axis for axis in by_pace if axis in stage.along] if stage.sums else list(stage.along)
-        self.kept = [axis for axis in by_pace if axis not in stage.along]
+        along, self.kept, rows_are_contiguous = work.axes()
         self.positions = math.prod(self.extents[axis] for axis in self.kept)
 
         whole: Placement = tuple(
@@ -84,7 +80,7 @@ class GpuJob:
         reads = iter(self.sources)
         self.steps = tuple(next(reads).access if isinstance(step, Load) else step for step in stage.steps)
         if stage.fold:
-            self._sum(along, stage.fold, contiguous=by_pace[-1] in along)
+            self._sum(along, stage.fold, contiguous=rows_are_contiguous)
         elif along:
             self._scan(along)
         else:
@@ -99,13 +95,8 @@ class GpuJob:
         *,
         writes: bool = False,
     ) -> _Array:
-        stage, kernels = self.work.stage, self.work.kernels
-        plane_stride, *own = layout.strides if len(layout.planes) > 1 else (0, *layout.strides)
-        strides = {axis: stride for axis, stride in zip(placement, own, strict=True) if axis is not None}
-        offset = 0
-        for axis in set(stage.along) & set(strides) if stage.reverse else ():
-            offset += strides[axis] * (stage.shape[axis] - 1)
-            strides[axis] *= -1
+        kernels = self.work.kernels
+        offset, strides, plane_stride, own = walk_through(layout, placement, self.work.stage)
         words = {"plane": plane_stride, "dtype": DTYPE_CODES[layout.dtype], "part": 0}
         words |= {f"pick{turn}": own[axis] for turn, (axis, _) in enumerate(picks)}
         planes = layout.planes if kernels.fuses or writes else kernels.planes
