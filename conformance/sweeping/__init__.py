@@ -1,0 +1,1 @@
+"""`conformance sweep`: how accurate one operator is, everywhere."""
