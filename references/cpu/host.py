@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numba import njit
@@ -14,6 +15,7 @@ from conformance.references.cpu.caching import cached
 from conformance.references.formats import Array, DType
 from conformance.references.memory import require_memory
 
+_PIECE = 2**18
 _DATA = object.__basicsize__  # where NumPy's C API reads an array's address: right after the object's header
 
 
@@ -28,6 +30,12 @@ def summary(ulps: Array, flags: Array) -> tuple[float, int]:
     for at in range(len(flags)):
         union = np.uint8(union | flags[at])
     return float(np.int32(bits).view(np.float32)), int(union)
+
+
+def _pieces(array: Array) -> Iterator[tuple[int, Array]]:
+    """With their flat positions. Temporaries of a large array's size would double the memory of a verdict."""
+    flat = array.reshape(-1)
+    return ((start, flat[start : start + _PIECE]) for start in range(0, flat.size, _PIECE))
 
 
 class Host:
@@ -56,14 +64,14 @@ class Host:
         return int(np.bitwise_or.reduce(flags, axis=None))
 
     def marked(self, flags: Array, any_of: int, most: int) -> Array | None:
-        chosen = flags & any_of != 0
-        if np.count_nonzero(chosen) > most:
-            return None
+        found, count = [np.empty(0, np.intp)], 0
+        for start, piece in _pieces(flags):
+            found.append(start + np.flatnonzero(piece & any_of != 0))  # far quicker than argwhere
+            if (count := count + len(found[-1])) > most:
+                return None
         if not flags.ndim:
-            return np.argwhere(chosen)
-        return np.transpose(
-            np.unravel_index(np.flatnonzero(chosen), flags.shape)
-        )  # far quicker than argwhere
+            return np.empty((count, 0), np.intp)
+        return np.transpose(np.unravel_index(np.concatenate(found), flags.shape))
 
     def largest(self, ulps: Array) -> float:
         return float(ulps.max(initial=0))
@@ -73,7 +81,11 @@ class Host:
             return None
         place = np.unravel_index(ulps.argmax(), ulps.shape)
         if flags[place] & all_of != all_of:  # seldom, since the largest error is mostly outside its budget
-            place = np.unravel_index(np.where(flags & all_of == all_of, ulps, -1).argmax(), ulps.shape)
+            largest = -1.0
+            for (start, errors), (_, own) in zip(_pieces(ulps), _pieces(flags), strict=True):
+                chosen = np.where(own & all_of == all_of, errors, -1)
+                if chosen[at := chosen.argmax()] > largest:
+                    largest, place = chosen[at], np.unravel_index(start + at, ulps.shape)
         return (float(ulps[place]), tuple(map(int, place))) if flags[place] & all_of == all_of else None
 
 
