@@ -45,7 +45,7 @@ def _entry(finding: Finding) -> Entry:
 
 def findings_card(state: str, headline: str, findings: Sequence[Finding], notes: Iterable[str]) -> str:
     rest = len(findings) - _MOST_FINDINGS
-    more = [f"And {rest:,} more, in .findings."] * (rest > 0)
+    more = [f"And {rest:,} more."] * (rest > 0)
     return card(state, headline, entries=list(map(_entry, findings[:_MOST_FINDINGS])), notes=[*more, *notes])
 
 
