@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from conformance.references.truth import Undecided
     from conformance.reports.audits import Audit
     from conformance.testing.expectations import xfail
-    from conformance.testing.items import as_test
+    from conformance.testing.items import as_test as as_test
     from conformance.verdicts import Verdict
 
 __version__ = "0.1.0"
+# Without `as_test`, which needs pytest: `import *` and `help` fetch every name that is listed.
 __all__ = [
     "Audit",
     "Check",
@@ -30,7 +31,6 @@ __all__ = [
     "Undecided",
     "UsageError",
     "Verdict",
-    "as_test",
     "assert_conforms",
     "audit",
     "check",
@@ -63,7 +63,7 @@ _HOMES = {
 if not TYPE_CHECKING:  # or a type checker would take any misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name not in __all__:
+        if name not in (*__all__, *_HOMES):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
         return globals()[name]

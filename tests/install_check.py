@@ -44,10 +44,14 @@ PROJECT = {
     "reports/__init__.py": "raise ImportError('the suite took this package for its own')\n",
 }
 JUDGING = """\
-import numpy as np, conformance
+import numpy as np
+from conformance import *
 x = np.float32([3000, 3001, 3002])
-print(conformance.judge("var", x, output=(x * x).mean() - x.mean() ** 2).cause)
-print(conformance.reference("median", x))
+one_pass = (x * x).mean() - x.mean() ** 2
+np.savez("dump.npz", x=x, y=one_pass)
+verdict = judge("var", x, output=one_pass)
+assert verdict.cause == "one-pass-variance" and "one-pass-variance" in verdict._repr_html_()
+assert reference("median", x) == 3001
 """
 # Under --strict an ignore that is not needed is an error, so the last three lines must each be refused.
 TYPED = """\
@@ -65,6 +69,7 @@ assert_type(verdict.cause, str | None)
 assert_type(conformance.check(np.exp, "exp").findings[0].witness.got, str)
 assert_type(conformance.identify(np.var, "var"), conformance.Identity)
 conformance.reference("var", x).dtype
+test_exp = conformance.as_test(np.exp, "exp")
 
 @conformance.operator(x="... n")
 def centred(x: ops.Value) -> ops.Value:
@@ -141,7 +146,10 @@ def does_the_main_jobs(user):
     failure = user.types("conformance check adapters.kernels:unshifted --as softmax --ndim 1", status=1)
     assert "no-max-subtraction" in failure
     assert "It computes var" in user.types("conformance identify numpy:var --as var")
-    assert user.types(f"python -c {shlex.quote(JUDGING)}").split() == ["one-pass-variance", "3001.0"]
+    user.types(f"python -c {shlex.quote(JUDGING)}")
+    assert "one-pass-variance" in user.types("conformance judge var dump.npz:x --output dump.npz:y", status=1)
+    assert "index.html" in user.types("conformance sweep exp --dtype float16")
+    assert "torch.nn.Module" in user.types("conformance audit numpy:pi", status=2)
     assert {name: (user.folder / name).read_text() for name in PROJECT} == PROJECT
 
 
