@@ -36,7 +36,9 @@ def network():
 
 def _every_unary(x):
     inside = torch.tanh(x) * 0.9
-    anywhere = "cos sin tan sinh cosh atan asinh erf erfc exp exp2 expm1 sinc sigmoid neg abs floor ceil round"
+    anywhere = (
+        "cos sin tan sinh cosh atan asinh erf erfc exp exp2 expm1 sinc sigmoid neg abs floor ceil round"
+    )
     parts = [getattr(torch, name)(x) for name in anywhere.split()]
     parts += [getattr(torch, name)(inside) for name in ("asin", "acos", "atanh", "log1p")]
     positive = ("sqrt", "rsqrt", "log", "log2", "log10", "reciprocal", "acosh", "lgamma")
@@ -58,7 +60,15 @@ def _every_activation(prelu, x):
 
 
 def _every_reduction(x):
-    parts = [x.sum(1), x.mean(-1), x.amax(1), x.min(1).values, x.var(1), x.std(1, correction=0), x.norm(dim=1)]
+    parts = [
+        x.sum(1),
+        x.mean(-1),
+        x.amax(1),
+        x.min(1).values,
+        x.var(1),
+        x.std(1, correction=0),
+        x.norm(dim=1),
+    ]
     rows = [x.logsumexp(1), x.cumsum(1)[:, -1], x.softmax(1)[:, 0], x.log_softmax(-1)[:, 0]]
     return torch.stack(parts + rows) + x.sum() + x.max()
 
@@ -74,7 +84,12 @@ def _every_attention(query, key, value):
     attend, kept = F.scaled_dot_product_attention, torch.ones(9, 9, dtype=torch.bool).triu(-2)
     shared = attend(query, key[:, :2], value[:, :2], enable_gqa=True)
     plain = attend(query[0], key[0], value[0, ..., :8], kept).sum()
-    return attend(query, key, value, is_causal=True) + attend(query, key, value, kept, scale=0.1) + shared + plain
+    return (
+        attend(query, key, value, is_causal=True)
+        + attend(query, key, value, kept, scale=0.1)
+        + shared
+        + plain
+    )
 
 
 def _images():

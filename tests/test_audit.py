@@ -34,15 +34,18 @@ def test_sound_models_pass_with_every_call_judged(name):
     assert audit(*from_zoo(name, torch.bfloat16)).failures == []
 
 
+@pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("name", ZOO)
-def test_a_fault_in_any_kernel_is_caught(name):
-    def computing(operator, args):
-        return computes(AtenCall(operator, args, {}), torch.zeros(1))
+def test_a_fault_in_any_kernel_is_caught(name, backward):
+    def chooses(operator, args):
+        is_backward = torch._C._current_autograd_node() is not None
+        return is_backward == backward and computes(AtenCall(operator, args, {}), torch.zeros(1))
 
     model, *inputs = from_zoo(name)
-    with Spoiling(computing, lambda y: y * (1 - 2**-9) + 2**-20):
-        found = audit(model, *inputs, backward=True)
-    assert sum(each.count for each in found.failures) == found.calls
+    with Spoiling(chooses, lambda y: y * (1 - 2**-9) + 2**-20):
+        found = audit(model, *inputs, backward=backward)
+    spoilt = sum(each.calls for each in found.layers if each.backward == backward)
+    assert sum(each.count for each in found.failures) == spoilt > 0
 
 
 def test_a_spoilt_kernel_is_named_at_its_layer_and_the_rest_only_inherit():
@@ -83,7 +86,9 @@ def test_a_kernel_that_is_itself_wrong_cannot_hide_as_an_order_of_summation():
 
 class EpsOutside(nn.LayerNorm):
     def forward(self, x):
-        return (x - x.mean(-1, True)) / (x.std(-1, correction=0, keepdim=True) + self.eps) * self.weight + self.bias
+        return (x - x.mean(-1, True)) / (
+            x.std(-1, correction=0, keepdim=True) + self.eps
+        ) * self.weight + self.bias
 
 
 class Unbiased(nn.LayerNorm):
@@ -102,12 +107,15 @@ class OnePlus(nn.LayerNorm):
 
 
 @pytest.mark.parametrize(
-    ("kind", "causes"), [(EpsOutside, ["eps-outside-root"]), (Unbiased, ["unbiased-variance"]), (WrittenOut, []), (OnePlus, [])]
+    ("kind", "causes"),
+    [(EpsOutside, ["eps-outside-root"]), (Unbiased, ["unbiased-variance"]), (WrittenOut, []), (OnePlus, [])],
 )
 def test_a_subclass_is_held_to_its_class_unless_it_is_plainly_another_function(kind, causes):
     model, x = network()
     model[1] = kind(64, eps=1e-3)
-    assert [(each.module, each.cause) for each in audit(model, x).failures] == [("1", each) for each in causes]
+    assert [(each.module, each.cause) for each in audit(model, x).failures] == [
+        ("1", each) for each in causes
+    ]
 
 
 def test_a_patched_forward_and_a_hook_are_named_and_a_hook_that_only_looks_is_not():
@@ -118,7 +126,7 @@ def test_a_patched_forward_and_a_hook_are_named_and_a_hook_that_only_looks_is_no
     model[3].register_forward_hook(lambda module, inputs, y: y.mul_(1.0001))
     model[5].forward = lambda x: nn.Linear.forward(model[5], x) * 1.01
     assert {(each.module, each.cause) for each in audit(model, x).failures} == {
-        ("2", "gelu-tanh"),
+        ("2", "tanh-approximation"),
         ("3", "changed-by-hook"),
         ("5", "redefined-layer"),
     }
@@ -174,7 +182,9 @@ def test_overflow_in_float16_is_foreseen_where_it_really_happens():
     kinds = [Applying(rms), Applying(lambda x: rms(x.float()).to(x.dtype)), lowest]
     model, x = Applying(lambda a, b, c, x: a(x) + b(x) + c(x / 100), *kinds), torch.randn(8, 8) * 300
     found = audit(model, x)
-    assert {each.module: each.overflows for each in found.layers if each.overflows} == {"layers.0": ["float16"]}
+    assert {each.module: each.overflows for each in found.layers if each.overflows} == {
+        "layers.0": ["float16"]
+    }
     assert all(layer(found, name).in_16_bits["float16"] < 2e-3 for name in ("layers.1", "layers.2"))
     assert "In float16, layers.0 would overflow: pow gives" in str(found)
     assert {each.module for each in audit(model, x.half()).findings} == {"layers.0"}
@@ -209,7 +219,13 @@ def test_the_model_the_inputs_and_the_random_state_stay_as_they_were(raises):
     model.norm.weight.grad = torch.ones(4)
 
     def state():
-        tensors = [x, model.cache, model.norm.weight.grad, torch.get_rng_state(), *model.state_dict().values()]
+        tensors = [
+            x,
+            model.cache,
+            model.norm.weight.grad,
+            torch.get_rng_state(),
+            *model.state_dict().values(),
+        ]
         hooks = [(len(each._forward_hooks), len(each._forward_pre_hooks)) for each in model.modules()]
         plain = [model.calls, model.history[:], model.table.weight.grad, random.getstate(), hooks]
         return [each.tolist() for each in tensors], plain, str(np.random.get_state())
@@ -238,7 +254,9 @@ def test_autocast_inference_mode_checkpoints_and_fused_encoders_are_seen_through
     with torch.autocast("cpu"):
         found = audit(model, x)
     assert found.passed and 1e-4 < layer(found, "0").own < 1e-2
-    found = audit(Applying(lambda inner, x: checkpoint(inner, x, use_reentrant=False), model), x, backward=True)
+    found = audit(
+        Applying(lambda inner, x: checkpoint(inner, x, use_reentrant=False), model), x, backward=True
+    )
     assert found.passed and layer(found, "layers.0.1", True).judged == 1
     found = audit(*from_zoo("text"))
     assert found.passed and not found.unjudged

@@ -34,7 +34,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_sound_model_exits_0_with_its_results(folder, capsys):
-    assert main(["audit", "models.py:sound", "input=x.npy", "--backward", "--dtype", "bfloat16", "--json"]) == 0
+    assert (
+        main(["audit", "models.py:sound", "input=x.npy", "--backward", "--dtype", "bfloat16", "--json"]) == 0
+    )
     printed = json.loads(capsys.readouterr().out)
     assert (printed["dtype"], printed["judged"], printed["calls"]) == ("bfloat16", 5, 5)
     assert json.loads((folder / "conformance-audit/results.json").read_text())["layers"] == printed["layers"]

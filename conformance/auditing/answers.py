@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
-from conformance.auditing.translation import Step, Untranslated
+from conformance.auditing.translation.steps import OTHER_ARGUMENTS, Step, refuse
 from conformance.calls import as_array, parse_call
 from conformance.declarations import Operator
 from conformance.fits import Answer
@@ -31,5 +31,5 @@ def answer_to(step: Step) -> Answer:
         operator = _returning(operator, tuple(given[0] if each is None else each.dtype for each in got))
     answer = Answer(Reference(parse_call(operator, step.inputs, step.params, step.cotangent), _EFFORT), got)
     if answer.fit.mismatch:  # a kernel that gave the wrong shape would have stopped the model
-        raise Untranslated("the suite's definition does not take these arguments")
+        refuse(OTHER_ARGUMENTS)
     return answer

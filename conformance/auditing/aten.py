@@ -22,11 +22,15 @@ def floats_in(nested: Any) -> Iterator[Tensor]:
     return (each for each in tensors_in(nested) if each.is_floating_point())
 
 
+def is_plain(kind: Any) -> bool:
+    """A subclass that has its own dispatch only wraps other tensors."""
+    return kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
 def is_dense(tensor: Tensor) -> bool:
     """Whether its values lie in a storage, at its strides."""
-    return tensor.layout is torch.strided and not (
-        tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_neg()
-    )
+    is_odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_neg()
+    return tensor.layout is torch.strided and is_plain(type(tensor)) and not is_odd
 
 
 @cache

@@ -26,7 +26,7 @@ Loss = Callable[[Any], Any]
 class _Auditor:
     def __init__(self, model: Any, dtype: Any, backups: Backups) -> None:
         self.backups, self.tallies = backups, Tallies()
-        self.shadows = Shadows(dtype, self.tallies.errors_of)
+        self.shadows = Shadows(dtype, model.parameters(), self.tallies.errors_of)
         self.watcher = Watcher(model, self._on_call, on_exit=self._on_exit)
         self.promises = Promises(
             lambda what, graded: self.tallies.note_finding(self.watcher.frame, what, graded)

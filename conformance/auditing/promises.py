@@ -21,7 +21,6 @@ from conformance.auditing.translation import Step, Untranslated, computes, trans
 from conformance.auditing.watching import Frame, Watcher, unwatched
 from conformance.causes import Cause
 from conformance.errors import UsageError
-from conformance.reports.model import PASSING
 
 HOOKED = Cause(
     "changed-by-hook",

@@ -71,18 +71,13 @@ def _flat(real: Tensor, shadow: Tensor) -> Tensor:
     return flat
 
 
-def _rounded(values: Tensor, narrow: Any, real: Any) -> Tensor:
-    """A mask of the dtype's lowest number would be the narrow format's lowest."""
-    rounded = values.to(narrow)
-    if values.numel() and not values.requires_grad and is_mask(values.min(), real):
-        rounded = rounded.masked_fill(is_mask(values, real) & values.isfinite(), torch.finfo(narrow).min)
-    return rounded.float()
-
-
 class Shadows:
     """`dtype` is the model's own: a 16-bit run would change the tensors that have it."""
 
-    def __init__(self, dtype: Any, errors_of: Callable[[Frame], Errors]) -> None:
+    def __init__(self, dtype: Any, weights: Iterable[Tensor], errors_of: Callable[[Frame], Errors]) -> None:
+        self._weights = WeakIdKeyDictionary(
+            {each.untyped_storage(): True for each in weights if is_dense(each)}
+        )
         self._dtype, self._errors_of = dtype, errors_of
         self._lanes = [CARRIED, LOCAL, *(lane for lane in NARROW if lane.narrow != dtype)]
         self._of = WeakIdKeyDictionary()
@@ -105,7 +100,14 @@ class Shadows:
 
     def _read(self, lane: Lane, values: Tensor, real: Tensor) -> Tensor:
         if lane.narrow and self._is_narrowed(real):
-            return _rounded(values, lane.narrow, real.dtype)
+            rounded = values.to(lane.narrow)
+            may_mask = values.numel() and real.untyped_storage() not in self._weights
+            if may_mask and is_mask(
+                values.min(), real.dtype
+            ):  # it would be the narrow format's lowest number
+                masks = is_mask(values, real.dtype) & values.isfinite()
+                rounded = rounded.masked_fill(masks, torch.finfo(lane.narrow).min)
+            return rounded.float()
         return values.to(lane.dtype, copy=values is real)
 
     def widen(self, tensor: Tensor, frame: Frame) -> None:

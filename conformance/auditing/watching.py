@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from conformance.auditing.aten import AtenCall
+from conformance.auditing.aten import AtenCall, is_plain
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -95,7 +95,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         return self._makers[bisect_right(self._first_nodes, node._sequence_nr()) - 1].reversed
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(each.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for each in types):
+        if not all(map(is_plain, types)):
             return NotImplemented  # a subclass turns it into calls on plain tensors, which come back here
         kwargs = kwargs or {}
         if torch.is_inference_mode_enabled() and operator.has_kernel_for_dispatch_key(_COMPOSITE):

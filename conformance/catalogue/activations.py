@@ -163,6 +163,7 @@ GELU = _activation(
             ),
             {"approximate": "tanh"},
             when=lambda arguments: arguments.get("approximate") == "none",
+            combines=True,
         ),
         *NO_LIMITS,
     ),

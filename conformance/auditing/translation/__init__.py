@@ -9,7 +9,7 @@ import torch
 
 from conformance.auditing.aten import AtenCall, floats_in, is_dense
 from conformance.auditing.translation import elementwise, images, norms, products, reductions
-from conformance.auditing.translation.steps import Rule, Step, Untranslated, refuse
+from conformance.auditing.translation.steps import OTHER_ARGUMENTS, Rule, Step, Untranslated, refuse
 
 __all__ = ["Step", "Untranslated", "computes", "translate"]
 
@@ -55,7 +55,11 @@ def translate(call: AtenCall, result: Any, before: AtenCall | None = None) -> St
         refuse("its result is empty")
     if not all(is_dense(each) and not each.is_complex() for each in call.tensors):
         refuse("it has a sparse, nested, quantised or complex tensor")
-    found = RULES[call.name](
-        SimpleNamespace(**(before or call).named, result=results[0], results=results, after=call.named)
+    arguments = SimpleNamespace(
+        **(before or call).named, result=results[0], results=results, after=call.named
     )
+    try:
+        found = RULES[call.name](arguments)
+    except (AttributeError, IndexError):  # another overload, or a scalar where there are usually axes
+        refuse(OTHER_ARGUMENTS)
     return found if found.outputs else found.giving(results[0])

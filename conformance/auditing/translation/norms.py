@@ -25,7 +25,9 @@ def _rms_norm(a: Any) -> Step:
 
 def _batch_norm(a: Any, **params: Any) -> Step:
     params |= {name: getattr(a, name, None) for name in ("running_mean", "running_var")}
-    return step("batch_norm", a.input, weight=a.weight, eps=a.eps if hasattr(a, "eps") else a.epsilon, **params)
+    return step(
+        "batch_norm", a.input, weight=a.weight, eps=a.eps if hasattr(a, "eps") else a.epsilon, **params
+    )
 
 
 def _batch_norm_forward(a: Any) -> Step:
@@ -76,7 +78,9 @@ def _channels_backward(a: Any) -> Step:
     return _backward(a, a.save_mean, gain, (*a.input.shape[:2], a.input.shape[2:].numel()), {0, 2}, {0, 2})
 
 
-_BATCH_NORMS = "native_batch_norm cudnn_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training"
+_BATCH_NORMS = (
+    "native_batch_norm cudnn_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training"
+)
 
 RULES: dict[str, Rule] = {
     "native_layer_norm": lambda a: step(

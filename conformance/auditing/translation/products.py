@@ -21,7 +21,9 @@ def _affine(first: str, second: str) -> Rule:
 
 
 def _embedding(a: Any) -> Step:
-    return step(kernel_steps.embedding, a.weight, a.indices.flatten()).giving(a.result.flatten(0, -2))
+    return step(kernel_steps.embedding, a.weight, a.indices.flatten()).giving(
+        torch.atleast_2d(a.result).flatten(0, -2)
+    )
 
 
 def _embedding_backward(a: Any) -> Step:

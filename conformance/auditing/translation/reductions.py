@@ -12,7 +12,9 @@ from conformance.catalogue import OPERATORS
 from conformance.references.operators import kernel_steps
 
 _REDUCTIONS = ("none", "mean", "sum")
-_NLL_LOSS = replace(unlisted(kernel_steps.nll_loss), differentiable=("x",), choices={"reduction": _REDUCTIONS})
+_NLL_LOSS = replace(
+    unlisted(kernel_steps.nll_loss), differentiable=("x",), choices={"reduction": _REDUCTIONS}
+)
 
 
 def _operand(a: Any) -> Any:

@@ -11,6 +11,8 @@ from conformance.auditing.aten import Tensor
 from conformance.catalogue import OPERATORS
 from conformance.declarations import Definition, Operator, Variant
 
+OTHER_ARGUMENTS = "the suite's definition does not take these arguments"
+
 
 class Untranslated(Exception):
     """The suite has no definition of this call. The message says why."""
