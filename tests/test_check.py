@@ -464,3 +464,23 @@ def test_an_error_names_the_limit_that_would_avoid_it():
 def test_a_mistaken_call_is_told_what_to_pass(arguments, options, words):
     with pytest.raises(UsageError, match=words):
         check(*arguments, **options)
+
+
+def test_backward_knows_its_cotangent_and_the_result_by_their_usual_names():
+    def backward(g, y):
+        return y * (g - (g * y).sum(-1, keepdims=True))
+
+    def norm_backward(g, gamma, x):
+        return None, (g * rms_norm(x, np.ones_like(gamma))).sum(0)
+
+    small = {"shape": (3, range(2, 70)), "values": (-8, 8)}
+    assert check(softmax, "softmax", backward=backward, **small).passed
+    assert check(rms_norm, "rms_norm", backward=norm_backward, **small).passed
+
+
+def test_an_activation_gets_no_infinity_unless_that_is_asked_for():
+    def silu(x):
+        return x / (1 + np.exp(-x))
+
+    assert check(silu, "silu").passed
+    assert causes(check(silu, "silu", values=(-math.inf, math.inf))) == ["infinity-times-zero"]

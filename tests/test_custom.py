@@ -294,3 +294,15 @@ def test_an_online_softmax_of_computed_logits_is_not_taken_for_a_narrow_accumula
     limits = {"dtype": "bfloat16", "ndim": 2, "contiguous": True}
     assert conformance.check(online, biased_softmax, **limits).passed
     assert conformance.check(narrow, biased_softmax, **limits).failures[0].cause == "narrow-accumulator"
+
+
+def test_a_step_s_convention_is_named_beside_its_customary_formula():
+    @conformance.operator
+    def geglu(a, b):
+        return ops.gelu(a) * b
+
+    def kernel(a, b):
+        return 0.5 * a * (1 + np.tanh(0.7978845608028654 * (a + 0.044715 * a**3))) * b
+
+    found = conformance.check(kernel, geglu, shape=(2, range(2, 70)))
+    assert [each.cause for each in found.failures] == ["default-tanh-approximation"]

@@ -26,7 +26,7 @@ from conformance.signatures import Signature
 # Costs are in elements of input. A few steps of a definition cost as much as calling a kernel on one.
 _STEPS_PER_ELEMENT = 12
 _RECIPES_COST, _PATTERNS_COST = 2**17, 2**20  # for one signature
-_VAST = 2**19  # only stated sizes cost this much, and they leave many plans one signature
+VAST = 2**19  # only stated sizes cost this much, and they leave many plans one signature
 _USUAL_SAMPLES, _LEAST_SAMPLES, _LEAST_PATTERNS = 12, 2, 6
 
 
@@ -90,7 +90,7 @@ class Battery:
         else:
             batch = Batch(length)
         base = begun.plain[0]
-        if (cost := cost_of(base)) > _VAST:
+        if (cost := cost_of(base)) > VAST:
             self._vast[key] = begun
         wanted = len(self._names) if plan.every_recipe or limits.operator.elementwise else _USUAL_SAMPLES
         room = (_PATTERNS_COST if plan.every_recipe else _RECIPES_COST) // cost

@@ -41,6 +41,7 @@ _ALIASES = {
     "key": "k",
     "value": "v",
 }
+_RESULT_NAMES = (OUT, "result", "y")  # for OUTPUT, unless the forward function has such an input
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _GATHERING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -129,18 +130,24 @@ def _meaning(parameter: Parameter, known: Sequence[str]) -> str | None:
 
 
 def _bound(
-    function: Any, leading: Sequence[str], known: Sequence[str], own: Mapping[str, Any], least: int
+    function: Any,
+    leading: Sequence[str],
+    known: Sequence[str],
+    own: Mapping[str, Any],
+    least: int,
+    settled: Mapping[str, str],
 ) -> Binding:
-    """Parameters that have none of the known names take the `leading` ones in order, `least` at least."""
+    """Parameters that have none of the known names take the `leading` ones in order, `least` at least.
+
+    `settled` gives meanings by the function's own names, which no other spelling overrides.
+    """
     parameters = _parameters(function)
-    plain = [each for each in parameters if each.kind not in _GATHERING]
+    plain = [each for each in parameters if each.kind not in _GATHERING and each.name not in own]
     meanings: dict[str, str] = {}
-    for parameter in sorted(plain, key=lambda each: each.name not in known):
-        if parameter.name not in own and (ours := _meaning(parameter, known)) not in (
-            None,
-            *meanings.values(),
-        ):
-            meanings[parameter.name] = str(ours)
+    for parameter in sorted(plain, key=lambda each: each.name not in (*known, *settled)):
+        ours = settled.get(parameter.name) or _meaning(parameter, known)
+        if ours and ours not in meanings.values():
+            meanings[parameter.name] = ours
     waiting = [name for name in leading if name not in meanings.values()]
     slots: list[tuple[Parameter, str | None]] = []
     for parameter in parameters:
@@ -161,7 +168,7 @@ def _bound(
         if not meaning and parameter.name not in own and parameter.default is parameter.empty:
             raise UsageError(
                 f"{shown} needs {parameter.name}, which is none of {', '.join(known)}. "
-                "Rename it, give it a default, or fix its value in params."
+                f"Rename it (to {OUT}, if it is to be filled), give it a default, or fix its value in params."
             )
     return Binding(function, slots, own)
 
@@ -190,15 +197,18 @@ def bind_forward(function: Any, operator: Operator, own: Mapping[str, Any]) -> B
     fills = any(each.name == OUT and each.default is each.empty for each in _parameters(function))
     known = [*operator.inputs, *operator.parameters, *[OUT] * fills]
     known += [TRAILING_SHAPE] * (operator.name in ("layer_norm", "rms_norm"))
-    return _bound(function, operator.inputs, known, own, len(operator.inputs))
+    return _bound(function, operator.inputs, known, own, len(operator.inputs), {})
 
 
 def bind_backward(function: Any, forward: Binding, operator: Operator) -> Binding:
     first = _parameters(function)[:1]
     arrays = [name for name in forward.names if name in (*operator.inputs, *operator.tensors)]
     known = [*operator.inputs, *operator.parameters, OUTPUT, *{TRAILING_SHAPE}.intersection(forward.names)]
-    if first and first[0].name in known:
+    if first and first[0].name in (*known, *(parameter.name for parameter, ours in forward.slots if ours)):
         raise UsageError(
             f"{name_of(function)} must take the cotangent first, as in backward(dy, {', '.join(arrays)})."
         )
-    return _bound(function, ["cotangent", *arrays], ["cotangent", *known], forward.own, 1)
+    settled = {name: OUTPUT for name in _RESULT_NAMES if name not in known}
+    settled |= {parameter.name: ours for parameter, ours in forward.slots if ours and ours != OUT}
+    settled |= {each.name: "cotangent" for each in first}
+    return _bound(function, ["cotangent", *arrays], ["cotangent", *known], forward.own, 1, settled)

@@ -23,7 +23,7 @@ def _loss(findings: Sequence[Finding]) -> Iterator[str]:
         for each in findings
     )
     yield from _wrapped("lossy:", f"{worst.cause}, in {where}")
-    error = f"One of them is off by {worst.witness.error}." if worst.witness.error else ""
+    error = f"In one case the error is {worst.witness.error}." if worst.witness.error else ""
     yield from _wrapped("", " ".join(filter(None, [worst.explanation, error, worst.remedy])))
 
 

@@ -10,12 +10,12 @@ from conformance.blemishes import blemish
 from conformance.cases import Sample
 from conformance.checking.battery import cost_of
 from conformance.checking.subjects import Subjects
-from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, loosest, storage_format
+from conformance.diagnosis import Diagnosis, Explanation, default_cause, lenient, storage_format
 from conformance.evidence import SMALL
 from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.inquiry import BLEMISH, EXCUSED, Assessment
-from conformance.references.arithmetic import Arithmetic
+from conformance.references.arithmetic import Arithmetic, loosest
 from conformance.references.rounding import OUTSIDE
 from conformance.reports.model import PASSING
 from conformance.trials import Trial

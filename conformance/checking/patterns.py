@@ -30,7 +30,7 @@ Lines = Callable[[Array], Array]  # on float64 values, with the axis last
 
 
 def has_logits(operator: Operator) -> bool:
-    return any(name.startswith("log") for name in operator.recipes)
+    return any(name.startswith(("logits_", "log_likelihoods")) for name in operator.recipes)
 
 
 def axis_of(array: Array, length: int) -> int | None:

@@ -16,9 +16,9 @@ from conformance.checking.experiments import Found, true_values, values_of
 from conformance.checking.grading import Grader
 from conformance.checking.lengths import reindexed
 from conformance.checking.patterns import Lines, axis_of, changed, data_names, has_logits, sparse
-from conformance.diagnosis import loosest
 from conformance.evidence import SMALL
 from conformance.recipes import RECIPES, Source
+from conformance.references.arithmetic import loosest
 from conformance.references.ball import Apply, Ball, Sum, View, walk
 from conformance.references.formats import FORMATS, Array
 from conformance.references.functions.exponentials import EXP, EXP2

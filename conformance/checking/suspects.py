@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from conformance import causes
+from conformance.calls import Call
 from conformance.causes import Cause
 from conformance.checking import faults
 from conformance.checking.battery import cost_of
@@ -16,11 +17,13 @@ from conformance.checking.experiments import Found, outside
 from conformance.checking.grading import Grader
 from conformance.checking.mistakes import SUBTLE, mistakes_of
 from conformance.declarations import Variant
-from conformance.diagnosis import Diagnosis, applicable, loosest, storage_format
+from conformance.diagnosis import Diagnosis, applicable, storage_format
 from conformance.evidence import SMALL
 from conformance.fits import Answer, Fit
-from conformance.references.arithmetic import Arithmetic
+from conformance.graphs import graph_of
+from conformance.references.arithmetic import Arithmetic, loosest
 from conformance.references.formats import WORKING_FORMATS, Format
+from conformance.references.ladder import has_sums
 from conformance.references.rounding import OUTSIDE
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
@@ -70,6 +73,10 @@ def _suspects(trial: Trial, *, vague: bool) -> Iterator[Suspect]:
         yield Suspect(causes.TRUNCATING_STORE, truncates=True)
 
 
+def _is_pointwise(call: Call) -> bool:
+    return call.operator.elementwise or not any(map(has_sums, graph_of(call).outputs))
+
+
 class Hearing:
     """Holds suspects against one gradient that fails, since a fault may spoil it and not the rest."""
 
@@ -105,7 +112,7 @@ class Hearing:
         call = trial.sample.call
         own = applicable(call)
         customs = [each for each in self.grader.customs if set(each) <= set(own)]
-        if call.operator.elementwise and not suspect.is_vague:  # a fault in every element hides which
+        if not suspect.is_vague and _is_pointwise(call):  # a fault in every element hides which
             customs = [(each,) for each in own if each.cause.grade in PASSING]
         for custom in [()] if tight else [(), *customs]:
             yield self._answer(trial).fits(

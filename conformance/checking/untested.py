@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from conformance.checking.battery import VAST
 from conformance.checking.experiments import is_strided
 from conformance.checking.kernels import NO_GRADIENT, Kernel
 from conformance.checking.limits import EVERYTHING, USUAL_LARGEST, Limits
@@ -64,6 +65,8 @@ def untested(kernel: Kernel, rows: Sequence[Coverage], ran: Sequence[Trial]) -> 
         notes.append("broadcasting, where it raises")
     elif not limits.broadcasts:
         notes.append("broadcasting")
+    if ran and min(each.sample.call.size for each in ran) > VAST:
+        notes.append("some kinds of hard values, since each call is so large; leave the number of rows free")
     if undecided := sum(row.skipped.get(UNDECIDED, 0) for row in rows):
         notes.append(f"{counted(undecided, 'case')} that {UNDECIDED} in time, as beyond float64's range")
     held = {

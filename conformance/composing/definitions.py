@@ -67,8 +67,9 @@ class OwnDefinition:
 
     def traced(self, arguments: Arguments) -> tuple[Ball | tuple[Ball, ...], Trace]:
         arrays = {name: arguments[name] for name in self.cases.dims if arguments.get(name) is not None}
-        trace = Trace(_first_float(each.dtype for each in arrays.values()), arguments.get(CHOSEN, ()))
-        given = {name: value for name, value in arguments.items() if name != CHOSEN}
+        given = {name: value for name, value in arguments.items() if not name.startswith(CHOSEN)}
+        chosen = tuple(each for name in arguments if name not in given for each in arguments[name])
+        trace = Trace(_first_float(each.dtype for each in arrays.values()), chosen)
         given |= {name: _value(each) for name, each in arrays.items()}
         bound = self._declared.bind_partial()
         bound.arguments.update(given)

@@ -9,7 +9,7 @@ from typing import Any
 from conformance.causes import Cause
 from conformance.declarations import Arguments, Variant
 
-CHOSEN = "_chosen"  # the step of a user's definition that variants replace
+CHOSEN = "_chosen"  # starts the names of the steps that variants replace: one each, so that they combine
 
 CUSTOMARY_FORMULAS = Cause(
     "customary-formulas",
@@ -52,7 +52,7 @@ class Inheritance:
     def _lifted(self, variant: Variant) -> Variant:
         return replace(
             variant,
-            changes={CHOSEN: (variant,)},
+            changes={f"{CHOSEN}_{len(self.variants)}": (variant,)},
             when=lambda arguments: variant in self._applicable(arguments),
             rewrite=None,
             differentiate=None,

@@ -11,7 +11,7 @@ import numpy as np
 from conformance.calls import Call
 from conformance.cases import with_cotangent
 from conformance.declarations import Variant
-from conformance.diagnosis import lenient, loosest
+from conformance.diagnosis import lenient
 from conformance.errors import UsageError
 from conformance.fits import Answer, Fit
 from conformance.graphs import Variants, graph_of
@@ -19,6 +19,7 @@ from conformance.identifying import probes
 from conformance.identifying.facts import shown
 from conformance.identifying.serving import Returned
 from conformance.references import rounding
+from conformance.references.arithmetic import loosest
 from conformance.references.ball import Refused
 from conformance.references.formats import FORMATS, Array, DType, Format
 from conformance.references.truth import Undecided
