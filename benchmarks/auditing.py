@@ -95,7 +95,8 @@ def backward():
             model, x = load(name, dtype), batch(name, shapes[0], dtype)
             seconds, found = timed(1, conformance.audit, model, x, backward=True)
             print(
-                f"| {name} | {dtype} | {found.judged} of {found.calls} | {failures(found)} | {seconds:.1f} s |",
+                f"| {name} | {dtype} | {found.judged} of {found.calls} | {failures(found)} | "
+                f"{seconds:.0f} s |",
                 flush=True,
             )
 

@@ -32,7 +32,7 @@ class Layer:
     total: float | None
     largest: float  # the size of its largest result, intermediates included
     largest_in: str  # the call that gave it
-    in_16_bits: dict[str, float | None]  # the own error that it would have, by format
+    in_16_bits: dict[str, float | None]  # the own error that it would have in each other format
     overflows: list[str]  # the formats that cannot hold `largest`
 
 

@@ -101,6 +101,8 @@ def conduct(
             if backward:
                 leaves = (*model.parameters(), *tensors_in(tree_leaves((inputs, keywords))))
                 loss, cotangent = _pull(output, backward)
+                if loss.ndim:  # what overflows in 16 bits hangs on the cotangent's size, which we made up
+                    auditor.shadows.end_forecasts()
                 wanted = [each for each in leaves if each.requires_grad]
                 gradients = torch.autograd.grad(loss, wanted, cotangent, allow_unused=True)
                 with unwatched():

@@ -110,6 +110,9 @@ class Shadows:
             return rounded.float()
         return values.to(lane.dtype, copy=values is real)
 
+    def end_forecasts(self) -> None:
+        self._lanes = [CARRIED, LOCAL]
+
     def widen(self, tensor: Tensor, frame: Frame) -> None:
         if is_dense(tensor):
             self._widened[frame][tensor.untyped_storage()] = True
@@ -152,7 +155,7 @@ class Shadows:
             if not call.is_random:
                 self.restarts.add(call.name)
             return
-        if is_computed and not is_widened:
+        if is_computed and not is_widened and self._lanes[-1].narrow:
             for tensor in filter(self._is_narrowed, floats_in(result)):
                 self._errors_of(frame).note_size(largest_size(tensor), call.name)
 

@@ -80,7 +80,7 @@ class _Tally:
             total,
             errors.largest,
             errors.largest_in,
-            {name: errors.share(name) if name in errors.squares else own for name in _FORMATS},
+            {name: errors.share(name) for name in _FORMATS},
             [name for name, dtype in _FORMATS.items() if torch.tensor(errors.largest).to(dtype).isinf()],
         )
 
