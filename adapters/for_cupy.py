@@ -4,7 +4,7 @@ from .binding import ML_DTYPES, Binding, Call, Native, Unsupported
 from .bindings import CUPY
 from .composed import composed
 from .dialect import Dialect
-from .normalization import fits, normalize
+from .normalization import native_or_composed
 from .program import Adapter, convert_each
 from .switches import TF32, Switch
 
@@ -23,19 +23,14 @@ class CuPyDialect(Dialect):
 
 
 DIALECT = CuPyDialect("cp")
-
-
-def _normalize(call: Call) -> Binding:
-    if not fits(call, ("axis", "ddof")):
-        return normalize(DIALECT, call)
-    return Native("cupyx.scipy.stats.zscore").bind(call, call.only("axis", "ddof"))
+_NORMALIZE = native_or_composed(DIALECT, Native("cupyx.scipy.stats.zscore"), "axis", "ddof")
 
 
 class CuPy(Adapter):
     packages = ("cupy", "numpy")
     imports = "import os\nimport cupy as cp\nimport numpy as np"
     namespace = "cp"
-    bindings = composed(DIALECT) | CUPY | {"normalize": _normalize}
+    bindings = composed(DIALECT) | CUPY | {"normalize": _NORMALIZE}
     devices = ("cuda",)
     refusals = "should be installed to use this feature"  # cdist needs cuVS
     forget = "cp.get_default_memory_pool().free_all_blocks()"

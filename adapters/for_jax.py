@@ -2,11 +2,11 @@
 
 from types import MappingProxyType
 
-from .binding import Binding, Call, Native
+from .binding import Call, Native
 from .bindings import JAX
 from .composed import composed
 from .dialect import Dialect
-from .normalization import fits, normalize
+from .normalization import native_or_composed
 from .program import Adapter, Steps, convert_each, lines
 from .switches import TF32, Switch
 
@@ -21,27 +21,24 @@ class JaxDialect(Dialect):
 
 
 DIALECT = JaxDialect("jnp")
-
-
-def _normalize(call: Call) -> Binding:
-    if not fits(call, ("axis", "eps")):
-        return normalize(DIALECT, call)
-    return Native("jax.nn.standardize", {"eps": "epsilon"}).bind(call, call.only("axis", "eps"))
+_NORMALIZE = native_or_composed(DIALECT, Native("jax.nn.standardize", {"eps": "epsilon"}), "axis", "eps")
 
 
 class Jax(Adapter):
     packages = ("jax", "jaxlib", "numpy")
     imports = "import jax\nimport jax.numpy as jnp\nimport numpy as np"
     namespace = "jnp"
-    bindings = composed(DIALECT) | JAX | {"normalize": _normalize}
+    bindings = composed(DIALECT) | JAX | {"normalize": _NORMALIZE}
     modes = ("eager", "jit")
-    compiling_modes = modes  # eager mode compiles each primitive
+    compiling_modes = modes
+    stepwise_modes = ("eager",)
     devices = ("cpu", "cuda")
     refusals = r"^TypePromotionError|Differentiation rule for '\w+' not implemented"
     forget = "jax.clear_caches()"
     environments = MappingProxyType(
         {
-            "cpu": {"JAX_PLATFORMS": "cpu"},
+            # With a heap for each of XLA's threads, the worker grows three times as fast.
+            "cpu": {"JAX_PLATFORMS": "cpu", "MALLOC_ARENA_MAX": "1"},
             # Left alone, each worker would reserve three quarters of the card.
             "cuda": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
         }

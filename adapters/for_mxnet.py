@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from .binding import ML_DTYPES, Binder, Binding, Call, Native, Source, tuple_of
+from .binding import ML_DTYPES, Binder, Binding, Call, Native, Source
 from .bindings.axes import one_axis, single_axis
 from .bindings.statistics import NO_MASK, OLD_METHODS, whole_ddof
-from .program import Adapter, Steps, convert_each, lines
+from .program import Steps, Taped, convert_each, lines
 
 _FOR_ANY_NUMBER = "prod max min cumsum sort round rint floor ceil trunc"
 _BINARY = "add subtract multiply divide remainder power maximum minimum"
@@ -94,7 +94,7 @@ _BINDINGS: dict[str, Binder] = {
 }
 
 
-class MxNet(Adapter):
+class MxNet(Taped):
     packages = ("mxnet", "numpy")
     imports = "import mxnet as mx\nimport numpy as np"
     bindings = _BINDINGS
@@ -111,17 +111,12 @@ class MxNet(Adapter):
     def store(self, call: Call, value: str) -> str:
         return f"{value}.asnumpy()"
 
-    def gradient(self, call: Call) -> Steps:
-        leaves = [f"{name}_leaf = {self.load(call, name)}\n{name}_leaf.attach_grad()" for name in call.wrt]
-        arguments = (f"{name}_leaf" if name in call.wrt else self.load(call, name) for name in call.operands)
-        gradients = [self.store(call, f"{name}_leaf.grad") for name in call.wrt]
+    def leaf(self, call: Call, name: str) -> str:
+        return lines(super().leaf(call, name), f"{name}_leaf.attach_grad()")
+
+    def backward(self, call: Call, arguments: str, cotangent: str) -> Steps:
         return Steps(
-            lines(
-                *leaves,
-                f"with mx.autograd.record():\n    out = f({', '.join(arguments)})",
-                f"out.backward({self.load(call, 'cotangent')})",
-                f"got = {tuple_of(gradients)}",
-            ),
+            lines(f"with mx.autograd.record():\n    out = f({arguments})", f"out.backward({cotangent})"),
             probe=self.store(call, f"f({self.loaded(call)})"),
         )
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from .binding import Binder, Binding, Call, Native, literal, parts, resolve_axes, tuple_of
+from .binding import Binder, Binding, Call, Native, literal, parts, resolve_axes
 from .bindings.axes import flattens, one_axis, single_axis
 from .bindings.statistics import NO_MASK, OLD_METHODS
-from .program import Adapter, Steps, lines
+from .program import Steps, Taped, lines
 
 _NAMES = {"keepdims": "keepdim", "ddof": "correction", "eps": "epsilon"}
 _REFUSALS = (
@@ -166,7 +166,7 @@ _BINDINGS: dict[str, Binder] = {
 }
 
 
-class Paddle(Adapter):
+class Paddle(Taped):
     packages = ("paddle", "numpy")
     imports = "import numpy as np\nimport paddle"
     bindings = _BINDINGS
@@ -185,20 +185,12 @@ class Paddle(Adapter):
             return f"{stored}.view(ml_dtypes.bfloat16) if {value}.dtype == paddle.bfloat16 else {stored}"
         return stored
 
-    def gradient(self, call: Call) -> Steps:
-        leaves = [f"{name}_leaf = {self.load(call, name)}" for name in call.wrt]
-        arguments = (f"{name}_leaf" if name in call.wrt else self.load(call, name) for name in call.operands)
-        gradients = [self.store(call, f"grad({name}_leaf)") for name in call.wrt]
-        return Steps(
-            lines(
-                *leaves,
-                f"out = f({', '.join(arguments)})",
-                f"if not out.stop_gradient:\n    out.backward({self.load(call, 'cotangent')})",
-                f"got = {tuple_of(gradients)}",
-            ),
-            definitions=_GRAD,
-            probe=f"f({self.loaded(call)})",
-        )
+    def backward(self, call: Call, arguments: str, cotangent: str) -> Steps:
+        backward = f"if not out.stop_gradient:\n    out.backward({cotangent})"
+        return Steps(lines(f"out = f({arguments})", backward), definitions=_GRAD)
+
+    def gradient_of(self, leaf: str) -> str:
+        return f"grad({leaf})"
 
 
 ADAPTER = Paddle()

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from types import MappingProxyType
 
-from .binding import ML_DTYPES, Binding, Call, Native, literal, parts, resolve_axes, tuple_of
+from .binding import ML_DTYPES, Binding, Call, Native, literal, parts, resolve_axes
 from .bindings import TORCH
 from .bindings.axes import TORCH_NAMES
 from .composed import composed
 from .dialect import Dialect
 from .normalization import fits, normalize
-from .program import Adapter, Steps, convert_each, forwards, lines
+from .program import Steps, Taped, convert_each, forwards, lines
 from .ratios import average, cosine_similarity
 from .switches import TF32, attribute
 
@@ -90,7 +90,7 @@ def _normalize(call: Call) -> Binding:
     return normalize(DIALECT, call)
 
 
-class Torch(Adapter):
+class Torch(Taped):
     packages = ("torch", "numpy")
     imports = "import numpy as np\nimport torch"
     namespace = "torch"
@@ -146,25 +146,17 @@ class Torch(Adapter):
             return super().forward(call)
         return self.calling("compiled", call)._replace(definitions=_COMPILE)
 
-    def gradient(self, call: Call) -> Steps:
-        leaves = [f"{name}_leaf = {self.load(call, name)}" for name in call.wrt]
-        arguments = (f"{name}_leaf" if name in call.wrt else self.load(call, name) for name in call.operands)
+    def backward(self, call: Call, arguments: str, cotangent: str) -> Steps:
         f, compiling = ("compiled", _COMPILE) if call.mode == "compile" else ("f", "")
-        cotangent = self.load(call, "cotangent")
         if call.container:
             pairs = f"pairs = [pair for pair in zip(out, {cotangent}) if pair[0].requires_grad]"
             backward = lines(pairs, "if pairs:\n    torch.autograd.backward(*zip(*pairs))")
         else:
             backward = f"if out.requires_grad:\n    out.backward({cotangent})"
-        gradients = [
-            convert_each(lambda leaf: self.store(call, f"grad({leaf})"), f"{name}_leaf", call.holder(name))
-            for name in call.wrt
-        ]
-        return Steps(
-            lines(*leaves, f"out = {f}({', '.join(arguments)})", backward, f"got = {tuple_of(gradients)}"),
-            definitions=lines(compiling, _GRAD),
-            probe=f"f({self.loaded(call)})",
-        )
+        return Steps(lines(f"out = {f}({arguments})", backward), definitions=lines(compiling, _GRAD))
+
+    def gradient_of(self, leaf: str) -> str:
+        return f"grad({leaf})"
 
 
 ADAPTER = Torch()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .binding import Binding, Call, Operand, Unsupported, literal, parts, resolve_axes
+from .binding import Binder, Binding, Call, Native, Operand, Unsupported, literal, parts, resolve_axes
 from .dialect import Dialect, Formula, reduce, working_dtype
 
 _NEUTRAL = {"ddof": 0, "eps": 0, "scale": 1, "shift": 0, "batch": False}
@@ -159,3 +159,10 @@ class _Writer(Formula):
         return self.let(
             y, rounded if top == limits.max else f"{xp}.where({y} > {top}, {limits.max}, {rounded})"
         )
+
+
+def native_or_composed(dialect: Dialect, native: Native, *names: str) -> Binder:
+    """The library's own function, for the calls that need no parameters but these."""
+    return lambda call: (
+        native.bind(call, call.only(*names)) if fits(call, names) else normalize(dialect, call)
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
-from .binding import ML_DTYPES, Binder, Binding, Call, Native, Unsupported, parts
+from .binding import ML_DTYPES, Binder, Binding, Call, Native, Unsupported, parts, tuple_of
 from .switches import Switch
 
 
@@ -65,6 +65,7 @@ class Adapter:
     modes: ClassVar[tuple[str | None, ...]] = (None,)
     named_modes: ClassVar[tuple[str, ...]] = ()  # further modes, which run only when they are named
     compiling_modes: ClassVar[tuple[str | None, ...]] = ()  # those that compile for each signature
+    stepwise_modes: ClassVar[tuple[str, ...]] = ()  # those among them that compile each step apart
     patience: ClassVar[Mapping[str | None, float]] = {}  # by mode, a factor on the timeout
     forget: ClassVar[str] = ""  # source that empties the library's own caches
     environments: ClassVar[Mapping[str, Mapping[str, str]]] = {}  # a worker's variables, by device
@@ -134,3 +135,32 @@ class Adapter:
 
     def gradient(self, call: Call) -> Steps:
         raise Unsupported(f"{self.packages[0]} has no gradients")
+
+
+class Taped(Adapter):
+    """A library that records the forward call, and leaves each gradient on its input."""
+
+    def leaf(self, call: Call, name: str) -> str:
+        """Source that binds `{name}_leaf` to an input whose gradient is wanted."""
+        return f"{name}_leaf = {self.load(call, name)}"
+
+    def backward(self, call: Call, arguments: str, cotangent: str) -> Steps:
+        """Source that calls `f` and passes the cotangent back."""
+        raise NotImplementedError
+
+    def gradient_of(self, leaf: str) -> str:
+        return f"{leaf}.grad"
+
+    def gradient(self, call: Call) -> Steps:
+        def stored(leaf: str) -> str:
+            return self.store(call, self.gradient_of(leaf))
+
+        arguments = (f"{name}_leaf" if name in call.wrt else self.load(call, name) for name in call.operands)
+        steps = self.backward(call, ", ".join(arguments), self.load(call, "cotangent"))
+        leaves = (self.leaf(call, name) for name in call.wrt)
+        gradients = [convert_each(stored, f"{name}_leaf", call.holder(name)) for name in call.wrt]
+        return Steps(
+            lines(*leaves, steps.body, f"got = {tuple_of(gradients)}"),
+            steps.definitions,
+            steps.probe or f"f({self.loaded(call)})",
+        )
