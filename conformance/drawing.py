@@ -1,23 +1,19 @@
-"""Hypothesis draws the structure of cases: shapes, axes, parameters, layouts and a seed.
-
-A seed does not pin Hypothesis's draws, which also depend on the modules that are loaded. So a run
-draws in a clean process: `python -m conformance.drawing`.
-"""
+"""Hypothesis draws the structure of cases: shapes, axes, parameters, layouts and a seed."""
 
 from __future__ import annotations
 
-import json
 import math
-import sys
+import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations, product
 from typing import Any, TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
 
 from conformance.cases import Case
 from conformance.catalogue import operator_named
@@ -128,7 +124,7 @@ def _varied(pool: list[Signature], count: int, used: Counter[Any]) -> list[Signa
 
     def novelty(signature: Signature) -> float:
         own = traits[id(signature)]
-        singles = sum(
+        singles = math.fsum(  # a set's order, which differs between processes, must not break a tie
             (trait not in seen) + 2 / (1 + used[trait]) ** 2 for trait in own if isinstance(trait, str)
         )
         return singles / math.sqrt(len(own)) + len(own - seen) / len(own)
@@ -198,8 +194,10 @@ def draw_cases(operator: Operator, profile: Profile, seed: int) -> Iterator[Case
                 yield Case(operator.name, dtype, gradient, signature.operands, params, recipes, own, threads)
 
 
-if __name__ == "__main__":
-    counts, run_seed, operator_names = json.loads(sys.argv[1])
-    for operator_name in operator_names:
-        for case in draw_cases(operator_named(operator_name), Profile(*counts), run_seed):
-            print(case.to_json())
+def drawn_cases(operators: Sequence[str], profile: Profile, seed: int) -> list[Case]:
+    with tempfile.TemporaryDirectory() as folder:
+        set_hypothesis_home_dir(folder)  # or it leaves a cache in the working folder
+        try:
+            return [case for name in operators for case in draw_cases(operator_named(name), profile, seed)]
+        finally:
+            set_hypothesis_home_dir(None)

@@ -58,6 +58,13 @@ class Assessment(NamedTuple):
     tentative: bool = False  # the cause was shown by other trials, and this one agrees with it
 
 
+class _OrderCheck(NamedTuple):
+    """What order-proof input shows for one kind of call."""
+
+    ran: bool
+    failure: Assessment | None = None
+
+
 def _graded(trial: Trial, cause: Cause, evidence: str = "", conclusive: bool = True) -> Assessment:
     return Assessment(cause.grade, trial, conclusive, cause, evidence)
 
@@ -85,8 +92,7 @@ class Inquiry:
     def __init__(self, subject: Subject, trials: Sequence[Trial], established: Sequence[str] = ()) -> None:
         """`established` names causes that an earlier inquiry showed beyond doubt."""
         self.subject, self.evidence = subject, Evidence(trials)
-        self._order_checks: dict[str, Assessment | None] = {}
-        self._probed: set[str] = set()
+        self._order_checks: dict[str, _OrderCheck] = {}
         self._preference: dict[Variants, int] = {}
         self._established = set(established)
         self._known: dict[tuple[Variants, Arithmetic], Explanation] = {}
@@ -256,9 +262,10 @@ class Inquiry:
             return _graded(trial, causes.TINY_LOST, EXCUSED + _KEPT, excuse.fit.conclusive)
         if not contestable:
             return _graded(trial, excuse.cause, EXCUSED, excuse.fit.conclusive)
-        if not trial.order_proof and (hidden := self._order_check(trial)):
-            return hidden
-        cause, evidence = excuse.cause, EXCUSED + _ORDER_PROOF * self._is_probed(trial)
+        check = _OrderCheck(ran=True) if trial.order_proof else self._order_check(trial)
+        if check.failure:
+            return check.failure
+        cause, evidence = excuse.cause, EXCUSED + _ORDER_PROOF * check.ran
         is_reading = any(each.combines for each in excuse.variants)  # which says more than narrow steps do
         narrow = None if is_reading else diagnosis.narrow_intermediates()
         if narrow and reruns.is_tight_in_float32(self.subject, trial):
@@ -269,22 +276,17 @@ class Inquiry:
             cause, evidence = causes.STRIDED_SUMMATION, _STRIDED
         return _graded(trial, cause, evidence, excuse.fit.conclusive)
 
-    def _is_probed(self, trial: Trial) -> bool:
-        return trial.order_proof or _kind_of_call(trial) in self._probed
-
-    def _order_check(self, trial: Trial) -> Assessment | None:
-        """The failure that order-proof input shows for this call, if any."""
+    def _order_check(self, trial: Trial) -> _OrderCheck:
         key = _kind_of_call(trial)
         if key not in self._order_checks:
             samples = list(order_proof_samples(trial.sample))
             probes = self.subject.trials(samples) if samples else []
-            self._probed.update([key] * bool(probes))
+            probes = [probe for probe in probes if probe.outcome.status != "skipped"]
             for probe in probes:
                 probe.order_proof = True
-            found = (self.assess(probe) for probe in probes if probe.outcome.status != "skipped")
-            self._order_checks[key] = next(
-                (each for each in found if each.grade not in PASSING and each.conclusive), None
-            )
+            found = map(self.assess, probes)
+            failures = (each for each in found if each.grade not in PASSING and each.conclusive)
+            self._order_checks[key] = _OrderCheck(bool(probes), next(failures, None))
         return self._order_checks[key]
 
     def _fault(self, trial: Trial) -> tuple[Explanation | None, str]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import conformance
+from conformance import interpreters
 from conformance.adapters.card import NoCard, first_card
 from conformance.errors import UsageError, unknown_name
 from conformance.reports.model import Environment
@@ -15,9 +17,9 @@ from conformance.trials import OUR_CPU, OUR_CUDA
 from conformance.workers import Target, Worker
 
 DEVICES = ("cpu", "cuda")
-_LANE_BYTES = (
-    3 * 2**30
-)  # of GPU memory: a context for each of three libraries and for ours, with their arrays
+_LANE_BYTES = 3 * 2**30  # on the card: a context for three libraries and for ours, with their arrays
+
+KeptWorker = Callable[[str, str, str], Worker]  # for a library, a device and an interpreter
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Lineup:
     def environment(self) -> Environment:
         return Environment(
             conformance.__version__,
-            platform.python_version(),
+            interpreters.version(self.python),
             platform.system(),
             platform.machine(),
             self.versions,
@@ -83,8 +85,18 @@ def our_gpu() -> tuple[dict[str, str], bool]:
         raise UsageError(str(error)) from None
 
 
-def line_up(targets: Sequence[Target], python: str, reference_device: str, *, required: bool) -> Lineup:
-    """Targets that cannot run are an error if they are `required`, and are listed as absent otherwise."""
+def line_up(
+    targets: Sequence[Target],
+    python: str,
+    reference_device: str,
+    *,
+    required: bool,
+    kept: KeptWorker | None = None,
+) -> Lineup:
+    """Targets that cannot run are an error if they are `required`, and are listed as absent otherwise.
+
+    `kept` gives workers that go on to do the work, which spares each library a second import.
+    """
     if reference_device not in DEVICES:
         raise unknown_name("device", reference_device, DEVICES)
     if required:
@@ -95,7 +107,7 @@ def line_up(targets: Sequence[Target], python: str, reference_device: str, *, re
     on_gpu = [target.family for target in targets if target.on_gpu]
     if on_gpu and (reason := why_no_card()):
         lineup.absent = dict.fromkeys(on_gpu, reason)
-    _try_libraries(lineup, required=required)
+    _try_libraries(lineup, kept, required=required)
     if any(target.on_gpu for target in lineup.targets):
         if reference_device != "cuda":
             try:
@@ -111,9 +123,14 @@ def _add_our_gpu(lineup: Lineup) -> None:
     lineup.our_devices.append("cuda")
 
 
-def _try_libraries(lineup: Lineup, *, required: bool) -> None:
+def _try_libraries(lineup: Lineup, kept: KeptWorker | None, *, required: bool) -> None:
     def start(target: Target) -> UsageError | tuple[dict[str, str], dict[str, str]]:
-        with Worker(target.library, target.device, python=lineup.python) as worker:
+        place = target.library, target.device
+        with (
+            nullcontext(kept(*place, lineup.python))
+            if kept
+            else Worker(*place, python=lineup.python) as worker
+        ):
             try:
                 return worker.describe(), {name: str(value) for name, value in worker.switch_values().items()}
             except UsageError as error:

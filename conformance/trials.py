@@ -25,6 +25,7 @@ Declared = Callable[[Arithmetic], Arithmetic]  # from the usual one to the one t
 _EFFORT = Effort(last_digits=2**13)  # a run has many cases, and `exact` and `accurate` both pass
 GPU_CALLS = 3  # for each case on a GPU target, where threads may race
 PATIENT_CALLS = 100  # for one witness, which must show what a run met by chance
+_SMALL, _SMALL_FOR_A_PASS = 12, 64
 NO_REFERENCE_MEMORY = "the reference ran out of memory"
 
 
@@ -116,6 +117,7 @@ class Subject:
     script: Callable[[Sample], tuple[str, str]]
     is_reference: bool = False
     compiles: bool = False  # for each new signature
+    compiles_steps: bool = False  # each apart
     other_modes: list[Subject] = field(default_factory=list)
     flips: Callable[[], list[Flip]] = list
     keeps_subnormals: Callable[[], bool] = bool  # as far as an experiment has shown
@@ -144,6 +146,12 @@ class Subject:
                 trial.repeats.append(
                     Trial(trial.sample, trial.reference, outcome, varies=True, declared=self.declared)
                 )
+
+    def small_enough(self, *, passes: bool) -> int:
+        """The elements of a witness's inputs, below which other shapes are not worth compiling."""
+        if not self.compiles:
+            return 0
+        return _SMALL_FOR_A_PASS if passes and self.compiles_steps else _SMALL
 
     def trial(self, sample: Sample) -> Trial:
         return self.trials([sample])[0]
@@ -179,6 +187,7 @@ def subject_for(target: Target, runner: Runner, reference_device: str = "cpu") -
         outcomes,
         script,
         compiles=target.compiles,
+        compiles_steps=target.compiles_steps,
         keeps_subnormals=keeps_subnormals,
         reference_device=reference_device,
     )

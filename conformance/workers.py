@@ -80,6 +80,11 @@ class Target:
         """For each signature, which makes signatures dear and value sets cheap."""
         return self.mode in ADAPTERS.get(self.library, Adapter).compiling_modes
 
+    @property
+    def compiles_steps(self) -> bool:
+        """Each apart, which makes a signature several times dearer still."""
+        return self.mode in ADAPTERS.get(self.library, Adapter).stepwise_modes
+
 
 def _join(*words: str | None) -> str:
     return ":".join(filter(None, words))

@@ -21,6 +21,7 @@ from conformance.adapters.serve import one_line
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
 from conformance.diagnosis import loosest
+from conformance.drawing import drawn_cases
 from conformance.fits import Answer
 from conformance.profiles import Profile
 from conformance.references import ladder
@@ -30,7 +31,6 @@ from conformance.references.gpu.devices import NoDevice, device_named, is_emulat
 from conformance.references.truth import Effort, Undecided
 from conformance.reports.model import Results
 from conformance.running.examination import prepared
-from conformance.running.runs import drawn_cases
 from conformance.truths import Reference
 
 PROFILE = Profile(tiny=2, medium=0.5, long=0.25, huge=0)
@@ -118,7 +118,7 @@ def cubin_size(source):
 def against_the_cpu(names, *, emulated, named):
     """Whether no call differs."""
     workers = thread_count()
-    cases = drawn_cases(names, PROFILE, 0, workers)
+    cases = drawn_cases(names, PROFILE, 0)
     # g++ takes seconds for a fused kernel, so the host fuses only some operators unless they are named.
     kinds = [(name, True) for name in names[:: 4 if emulated and not named else 1]]
     kinds += [(name, False) for name in names]

@@ -5,8 +5,8 @@ from itertools import groupby
 
 import numpy as np
 
+from conformance.drawing import drawn_cases
 from conformance.profiles import PROFILES
-from conformance.running.runs import drawn_cases
 from conformance.trials import Subject
 from conformance.workers import Outcome
 

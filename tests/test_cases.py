@@ -1,6 +1,9 @@
 """Drawing, recipes and witness files."""
 
 import hashlib
+import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -9,10 +12,10 @@ from subjects import units
 
 from conformance import UsageError, witnesses
 from conformance.cases import Case
+from conformance.drawing import drawn_cases
 from conformance.profiles import Profile
 from conformance.recipes import RECIPES, VERSION
 from conformance.running.examination import prepared
-from conformance.running.runs import drawn_cases
 from conformance.signatures import Layout, Operand
 
 SMALL = Profile(tiny=6, medium=1, long=1, huge=0)
@@ -89,3 +92,17 @@ def test_a_sample_has_the_strides_that_its_reproducer_gives_it():
     cut = np.zeros((1, 3, 4, 5)).transpose(0, 2, 1, 3)[:, :1, :1]
     assert cut.flags.c_contiguous
     assert Layout().apply(cut).strides == np.array(cut.tolist()).strides != cut.strides
+
+
+def test_the_cases_do_not_depend_on_the_order_of_sets_and_leave_no_file(tmp_path):
+    code = (
+        "from conformance.drawing import drawn_cases; from conformance.profiles import PROFILES;"
+        "print(drawn_cases(['normalize', 'var'], PROFILES['standard'], 0))"
+    )
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "01"
+    }
+    assert len(printed) == 1 and not list(tmp_path.iterdir())

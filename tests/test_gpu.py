@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import conformance
+from conformance.drawing import drawn_cases
 from conformance.profiles import Profile
 from conformance.references import blocks, ladder
 from conformance.references.formats import DTYPES
 from conformance.references.gpu import devices
 from conformance.references.gpu.arrays import DeviceArray
 from conformance.references.gpu.emulation import Emulator
-from conformance.running.runs import drawn_cases
 
 
 @pytest.fixture

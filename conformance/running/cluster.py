@@ -157,7 +157,9 @@ def _do_if_alike(
     if not _checked:
         place = f"A Dask worker on {socket.gethostname()}"
         try:
-            here = line_up(lineup.targets, lineup.python, lineup.reference_device, required=True)
+            here = line_up(
+                lineup.targets, lineup.python, lineup.reference_device, required=True, kept=lanes.worker_for
+            )
         except UsageError as error:
             raise UsageError(f"{place} cannot take part: {error}") from None
         if differs := difference(suite_facts() | machine_facts(here.environment), facts):

@@ -20,6 +20,7 @@ from conformance.inquiry import Assessment
 from conformance.ranking import harm
 from conformance.references.ball import Refused
 from conformance.reports.model import PASSING, Answer, Convention, Coverage, Finding
+from conformance.trends import trend_of
 from conformance.trials import NO_REFERENCE_MEMORY, Subject, references_for
 
 
@@ -50,7 +51,8 @@ def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
     batches = [batch for _, batch in filled]
     entries = [Entry(spelled(case), case.recipes, inputs_digest(batch[0]), {}) for case, batch in filled]
     witnesses: dict[str, Sample] = {}
-    for subject in subjects:
+    # Who pays most for a new shape comes last, and tries the witness that another has shrunk.
+    for subject in sorted(subjects, key=lambda each: (each.compiles, each.compiles_steps)):
         row = Coverage(first.operator, subject.name, first.dtype, first.gradient, 0, 0, {}, {}, 0)
         peers = [other for other in subjects if other is not subject and not other.is_reference]
         try:
@@ -63,6 +65,8 @@ def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
         harvest.coverage.append(row)
         harvest.findings += (each for each, _ in found)
         harvest.witnesses.update((each.witness.path, file) for each, file in found)
+    columns = [subject.name for subject in subjects]
+    harvest.coverage.sort(key=lambda row: columns.index(row.target))
     harvest.ledger.append(written([Unit(first.operator, first.dtype, first.gradient, "", entries)]))
     return harvest
 
@@ -70,7 +74,7 @@ def examine(cases: Sequence[Case], subjects: Sequence[Subject]) -> Harvest:
 def _examine_one(
     panel: Panel, peers: Sequence[Subject], empty: Coverage, witnesses: dict[str, Sample]
 ) -> tuple[Coverage, list[tuple[Finding, bytes]]]:
-    """`witnesses` holds, by cause, those that a subject which compiles has shrunk."""
+    """`witnesses` holds, by cause, the last that was shrunk."""
     subject, trials, ran = panel.subject, panel.trials, panel.ran
     assessments = list(map(panel.assessment, ran))
     coverage = replace(
@@ -91,14 +95,14 @@ def _examine_one(
         native = [each for each in group if not each.trial.outcome.composed] or group
         # A switch can leave one case lossy and another wrong.
         gravest = [each for each in native if each.grade not in PASSING] or native
-        shown = shrunk(panel.inquiry_of(gravest[0].trial), gravest, witnesses.get(cause))
-        if subject.compiles and not shown.trial.order_proof:
+        earlier = witnesses.get(cause) if subject.compiles else None
+        shown = shrunk(panel.inquiry_of(gravest[0].trial), gravest, earlier)
+        if not shown.trial.order_proof:
             witnesses[cause] = shown.trial.sample
         # What passes is not worth a compilation only to show another library's value beside it.
         asked = [peer for peer in peers if shown.grade not in PASSING or not peer.compiles]
-        findings.append(
-            finding(subject, asked, shown, coverage, count=len(group), worst=max(map(harm, gravest)))
-        )
+        worst, trend = max(map(harm, gravest)), trend_of([each.trial for each in gravest], assessments)
+        findings.append(finding(subject, asked, shown, coverage, count=len(group), worst=worst, trend=trend))
     return coverage, findings
 
 

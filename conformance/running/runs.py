@@ -7,9 +7,9 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from conformance.calls import dtype_named
 from conformance.cases import Case
@@ -19,11 +19,12 @@ from conformance.lineup import Lineup, line_up
 from conformance.profiles import Profile
 from conformance.provenance import run_facts, suite_facts
 from conformance.reports.model import Results, Shard
-from conformance.running import draws, units
-from conformance.running.crews import crew_for, why_stopped
+from conformance.running import units
+from conformance.running.crews import Crew, crew_for, why_stopped
 from conformance.running.examination import Harvest
 from conformance.running.gathering import gathered
 from conformance.running.journal import Journal
+from conformance.trials import Subject
 from conformance.workers import Target, known_targets, parse_targets
 
 
@@ -44,11 +45,16 @@ class Selection:
     scheduler: str | None = None  # a Dask cluster's address
 
 
-def drawn_cases(operators: Sequence[str], profile: Profile, seed: int, jobs: int = 1) -> list[Case]:
-    jobs = min(jobs, 1 + len(operators) // draws.DRAWN_TOGETHER)
-    with ThreadPoolExecutor(jobs) as pool:
-        parts = pool.map(lambda some: draws.drawn_apart(some, profile, seed), draws.portions(operators, jobs))
-    return draws.in_order(parts, operators)
+def _drawn_in_lane(profile: Profile, seed: int, operator: str, _: Sequence[Subject]) -> list[Case]:
+    from conformance.drawing import drawn_cases  # Hypothesis is slow to import, and only lanes need it
+
+    return drawn_cases([operator], profile, seed)
+
+
+def _cases(crew: Crew, operators: Sequence[str], selection: Selection) -> list[Case]:
+    draw = partial(_drawn_in_lane, selection.profile, selection.seed)
+    parts = dict(crew.map(draw, operators, "drawing the cases of {}".format))
+    return [case for position in sorted(parts) for case in parts[position]]
 
 
 def _in_rotation(operator: str, seed: int) -> tuple[str, str]:
@@ -142,7 +148,7 @@ def run(
         )
         head = _empty_results(selection, operators, selected, lineup)
         with crew_for(lineup, selection.jobs, selection.scheduler) as crew:
-            cases = draws.drawn_by(crew, operators, selection.profile, selection.seed)
+            cases = _cases(crew, operators, selection)
             every = _units(operators, cases, dtypes, selection)
             plan["cases"] = units.digest_of(every)
             share = units.dealt(every, index, count)
