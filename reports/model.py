@@ -1,7 +1,7 @@
 """What a run found, as plain data. `results.json` holds exactly these fields."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from conformance.reports.stored import Unreadable, check_format, json_in, json_text
 
@@ -120,7 +120,7 @@ class Shard:
             raise Unreadable(f"there is no shard {self.index} of {self.count}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Results:
     format: int = field(default=FORMAT, kw_only=True)
     created: str  # ISO 8601
@@ -157,33 +157,21 @@ class Results:
     @classmethod
     def from_json(cls, text: str) -> Self:
         """The inverse of `to_json`. Any other text raises `Unreadable`, which is a ValueError."""
+        import msgspec  # late, because a lone verdict does without it
+
         try:
             data = json_in(text)
             check_format(data["format"], FORMAT)
-            nested = {
-                "environment": Environment(**data["environment"]),
-                "shard": Shard(**data["shard"]) if data.get("shard") else None,
-            }
-            return cls(**data | nested | rows_in(data))
-        except (AttributeError, KeyError, TypeError) as error:
+            return msgspec.convert(data, cls)
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
+            if isinstance(error.__cause__, Unreadable):
+                raise error.__cause__ from None
             raise Unreadable(f"these are not the results of a run ({error!r})") from error
 
+    def __repr__(self) -> str:
+        return f"<Results on {', '.join(self.targets)}: {len(self.findings):,} findings>"
 
-def rows_in(data: dict[str, Any]) -> dict[str, Any]:
-    """The coverage, the conventions and the findings of some parsed JSON."""
-    return {
-        "coverage": [Coverage(**row) for row in data["coverage"]],
-        "conventions": [_convention(row) for row in data["conventions"]],
-        "findings": [_finding(row) for row in data["findings"]],
-    }
+    def _repr_html_(self) -> str:
+        from conformance.reports.notebook import results_card  # which builds on this module
 
-
-def _convention(row: dict[str, Any]) -> Convention:
-    row["answers"] = {target: Answer(**answer) for target, answer in row["answers"].items()}
-    return Convention(**row)
-
-
-def _finding(row: dict[str, Any]) -> Finding:
-    row["witness"] = Witness(**row["witness"])
-    row["trend"] = row.get("trend") and Trend(**row["trend"])
-    return Finding(**row)
+        return results_card(self)

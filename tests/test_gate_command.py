@@ -6,10 +6,11 @@ import sys
 from xml.etree import ElementTree
 
 import confirm
+import msgspec
 import pytest
 
 from conformance.cli import main
-from conformance.reports.model import rows_in
+from conformance.reports.model import Finding
 
 PLANTS = """
 import numpy as np
@@ -66,7 +67,7 @@ def test_a_regression_and_a_lost_operator_block(tmp_path, capsys):
     assert junit(out) == [2, 2, 0]
     assert "np.sum does not exist" in (out / "summary.md").read_text()
     shown = json.loads((out / "gate.json").read_text())["changes"][0]["finding"]
-    (finding,) = rows_in({"coverage": [], "conventions": [], "findings": [shown]})["findings"]
+    finding = msgspec.convert(shown, Finding)
     assert not confirm.reproduces(finding)  # on the NumPy that was accepted
     assert main(["replay", str(out / finding.witness.path), "--python", python]) == 1
 

@@ -9,7 +9,6 @@ import numpy as np
 import conformance
 from conformance.identifying.facts import Fact
 from conformance.reports.model import Results
-from conformance.reports.notebook import results_card
 
 MARKUP = "<script>alert(1)</script>"
 X = np.float32([3000, 3001, 3002])
@@ -51,6 +50,6 @@ def test_an_identity_shows_every_fact():
 
 
 def test_results_show_what_did_not_run():
-    shown = results_card(replace(RESULTS, absent={"jax": "not installed"}, partial=True))
+    shown = replace(RESULTS, absent={"jax": "not installed"}, partial=True)._repr_html_()
     assert "Not run: jax (not installed)" in shown
     assert "interrupted" in shown

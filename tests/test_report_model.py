@@ -34,6 +34,11 @@ def test_other_text_is_refused(text: str) -> None:
         Results.from_json(text)
 
 
+def test_a_field_of_the_wrong_type_is_named() -> None:
+    with pytest.raises(ValueError, match=r"findings\[0\].harm"):
+        Results.from_json(sample(findings=[finding(harm="high")]).to_json())
+
+
 def test_another_format_is_named() -> None:
     with pytest.raises(ValueError, match="format 2"):
         Results.from_json(sample(format=2).to_json())

@@ -6,20 +6,19 @@ A unit's checksum covers the facts too, so a line that is torn, or is another ru
 
 from __future__ import annotations
 
-import base64
 import fcntl
 import json
 import os
 import sys
 import zlib
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import msgspec
+
 from conformance.errors import UsageError
 from conformance.provenance import Facts, difference
-from conformance.reports.model import rows_in
 from conformance.reports.wording import counted
 from conformance.running.examination import Harvest
 
@@ -65,7 +64,7 @@ class Journal:
             self._key = zlib.crc32(head)
             file.truncate(0)
             self._append(_FIRST_LINE + head)
-        done = {record["unit"]: _harvest(record["harvest"]) for record in records}
+        done = {record["unit"]: msgspec.convert(record["harvest"], Harvest) for record in records}
         self.units, self._started = len(done), True
         if self._resume:
             none = "There is no interrupted run to resume, so this one starts at the beginning."
@@ -74,8 +73,7 @@ class Journal:
 
     def add(self, position: int, harvest: Harvest, seconds: float) -> None:
         """`seconds` is how long the run has taken so far, with the runs that it resumes."""
-        witnesses = {path: base64.b64encode(file).decode() for path, file in harvest.witnesses.items()}
-        record = {"unit": position, "seconds": seconds, "harvest": asdict(harvest) | {"witnesses": witnesses}}
+        record = {"unit": position, "seconds": seconds, "harvest": msgspec.to_builtins(harvest)}
         self._append(_line(record, self._key))
         self.units += 1
 
@@ -146,8 +144,3 @@ def _record(line: bytes, key: int) -> Any:
     """None unless it is intact."""
     checksum, _, text = line.rstrip().partition(b" ")
     return json.loads(text) if text and checksum == b"%08x" % zlib.crc32(text, key) else None
-
-
-def _harvest(data: dict[str, Any]) -> Harvest:
-    data["witnesses"] = {path: base64.b64decode(text) for path, text in data["witnesses"].items()}
-    return Harvest(**data | rows_in(data))
