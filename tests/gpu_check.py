@@ -185,14 +185,15 @@ def main():
         # These two need the card to themselves.
         do("The benchmark", _succeeds, ROOT / "benchmarks" / "gpu.py", *named)
         do("A full card", on_the_card, "-k", "full_card")
-        with ThreadPoolExecutor(2) as beside:
+        with ThreadPoolExecutor(3) as beside:
             kernels = beside.submit(
                 do, "Users' kernels", on_the_card, "-n", "2", "-rP", file="check_on_card.py"
             )
             tests = beside.submit(do, "Users' arrays", on_the_card, "-n", "2", "-k", "not full_card")
+            models = beside.submit(do, "Users' models", on_the_card, "-n", "2", file="audit_on_card.py")
             do("Against the CPU", against_the_cpu, names, emulated=False, named=named)
             do("The targets", run_the_targets, names)
-            tests.result(), kernels.result()
+            tests.result(), kernels.result(), models.result()
     else:
         do("Against the CPU", against_the_cpu, names, emulated=True, named=named)
     print(f"Ran on {card}" if card else "NO GPU RAN", f"({time.monotonic() - started:.0f} s)")
