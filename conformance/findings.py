@@ -24,7 +24,6 @@ from conformance.trials import Subject, Trial
 from conformance.truths import Place
 
 _READABLE = 256  # elements
-_ENOUGH = 12  # elements, below which a smaller witness is not worth a compilation
 
 
 def _bulk(sample: Sample) -> float:
@@ -47,7 +46,7 @@ def place_of(assessment: Assessment) -> Place | None:
 def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment], earlier: Sample | None = None) -> Assessment:
     """A small and harmful one, made smaller while it keeps its cause and most of its size.
 
-    `earlier` is the witness of the same cause in another mode, which spares a library its compilations.
+    `earlier` is the witness of the same cause on another target, which spares a library its compilations.
     """
     assessments = [each for each in assessments if not each.tentative] or assessments
     # Ten times the values to write down cost as much as a fifth of the harm.
@@ -73,9 +72,12 @@ def shrunk(inquiry: Inquiry, assessments: Sequence[Assessment], earlier: Sample 
         best = found
         return True
 
-    if best.trial.order_proof or (earlier and still_shows(earlier)):  # other values would not be order-proof
+    if best.trial.order_proof:  # other values would not be order-proof
         return best
-    shrink(best.trial.sample, still_shows, place_of(best), _ENOUGH if inquiry.subject.compiles else 0)
+    enough = inquiry.subject.small_enough(passes=best.grade in PASSING)
+    is_small = sum(array.size for array in best.trial.sample.call.inputs) <= enough
+    if is_small or not (earlier and still_shows(earlier)):
+        shrink(best.trial.sample, still_shows, place_of(best), enough)
     return best
 
 
