@@ -18,8 +18,8 @@ ROOT = Path(__file__).resolve().parents[1]
 UV = (sys.executable, "-m", "uv", "--quiet")
 # For the lowest and the highest versions. They reach every dependency, and need no framework.
 QUICK_TESTS = (
-    "arithmetic blas compiler elementary grids journal judge notebook plugin report_folder shortcuts "
-    "statistics strategies tensor_files tiers workers"
+    "arithmetic bad_input blas compiler dumps elementary grids journal judge notebook plugin report_folder "
+    "shortcuts statistics strategies tensor_files tiers workers"
 )
 # Root ignores a file's mode, unless it gives up the right to.
 UNPRIVILEGED = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override") * (os.geteuid() == 0)

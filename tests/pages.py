@@ -61,7 +61,8 @@ def parse_command(line):
             with contextlib.suppress(SystemExit):  # as --help ends
                 cli.parse(words)
         case ["make", *words]:
-            recipe = subprocess.check_output(["make", "--dry-run", *words], cwd=ROOT, text=True)
+            alone = {"PATH": os.environ["PATH"]}  # without the ARGS of a make that started this
+            recipe = subprocess.check_output(["make", "--dry-run", *words], cwd=ROOT, env=alone, text=True)
             for command in re.findall(r"/bin/(conformance .*)", recipe):
                 parse_command(command)
         case ["pip", "install", *_]:
