@@ -28,11 +28,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python benchmarks/judging.py
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/catalogue.py
 	CONFORMANCE_THREADS=1 $(BIN)/python benchmarks/rounding.py
 	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/starting.py
 
 # Check the last report against the test oracle, and run every reproducer in it.
 confirm: $(READY)

@@ -42,6 +42,7 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "rows of 1,000": Shape(),
+    "rows of 197": Shape(lambda size: _rows(size, 197)),
     "columns": Shape(lambda size: _rows(size, size // 1000).T),
     "every second element": Shape(lambda size: _rows(2 * size, 2000)[:, ::2]),
     "one row, broadcast": Shape(lambda size: _rows(1000).expand(size // 1000, 1000)),
@@ -52,8 +53,8 @@ SHAPES = {
     "NaN in most rows": Shape(_with_nan),
     "gradient": Shape(gradient=True),
     "every element fails": Shape(fails=True),
-    "every element fails, with the message": Shape(fails=True, function="assert_conforms"),
-    "correctly rounded": Shape(function="reference"),
+    "every element is wrong": Shape(fails=True, function="assert_conforms"),
+    "rows of 1,000, rounded": Shape(function="reference"),
 }
 
 

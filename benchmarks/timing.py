@@ -4,19 +4,23 @@ import time
 import tracemalloc
 from collections.abc import Callable
 
+Clock = Callable[[], float]
 
-def best_times(*contenders: Callable[[], object], rounds: int = 5) -> list[float]:
+
+def best_times(
+    *contenders: Callable[[], object], rounds: int = 5, clock: Clock = time.perf_counter
+) -> list[float]:
     for contender in contenders:  # compile and warm up
         contender()
-    times = [[_seconds(contender) for contender in contenders] for _ in range(rounds)]
+    times = [[_seconds(contender, clock) for contender in contenders] for _ in range(rounds)]
     return [min(column) for column in zip(*times, strict=True)]
 
 
-def _seconds(action: Callable[[], object]) -> float:
+def _seconds(action: Callable[[], object], clock: Clock) -> float:
     time.sleep(0.02)  # the last contender's threads may still be spinning
-    start = time.perf_counter()
+    start = clock()
     action()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def peak_megabytes(action: Callable[[], object]) -> float:
