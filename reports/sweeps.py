@@ -99,8 +99,8 @@ def percent(part: int, whole: int) -> str:
     return f"{part / whole * 100:.{max(2, 1 - math.floor(math.log10(rarer)))}f}%"
 
 
-def ulps_text(ulps: float | None) -> str:
-    return "no size" if ulps is None else f"{ulps:.4g} ulp" if ulps < 1e4 else f"{ulps:.3g} ulp"
+def ulps_text(ulps: float) -> str:
+    return f"{ulps:.4g} ulp" if ulps < 1e4 else f"{ulps:.3g} ulp"
 
 
 def place_text(spot: Spot) -> str:
@@ -109,6 +109,15 @@ def place_text(spot: Spot) -> str:
 
 def values_text(spot: Spot) -> str:
     return f"got {spot.got}, " + ("correctly rounded" if spot.got == spot.true else f"true {spot.true}")
+
+
+def share_text(share: Share) -> str:
+    count = wording.counted(share.count, "result") if share.count else "found only by the search"
+    if not (spot := share.worst):
+        return count
+    return f"{count}, such as {place_text(spot)}: " + (
+        ulps_text(spot.ulps) if spot.ulps else values_text(spot)
+    )
 
 
 def remarks(sweep: Sweep) -> list[str]:
@@ -194,7 +203,10 @@ def charts(section: Section, targets: Sequence[str]) -> list[Chart]:
 
 
 def render(call: str, results: Results, sweeps: Sequence[Sweep]) -> str:
-    helpers = {each.__name__: each for each in (charts, percent, place_text, remarks, ulps_text, values_text)}
+    helpers = {
+        each.__name__: each
+        for each in (charts, percent, place_text, remarks, share_text, ulps_text, values_text)
+    }
     sections = list(_sections(results, sweeps))
     return render_page(
         "sweep.html", command="sweep", call=call, results=results, sections=sections, **helpers
@@ -202,7 +214,7 @@ def render(call: str, results: Results, sweeps: Sequence[Sweep]) -> str:
 
 
 def _spot_text(spot: Spot) -> str:
-    return f"{ulps_text(spot.ulps)} at {place_text(spot)}: {values_text(spot)}"
+    return f"{ulps_text(spot.ulps or 0)} at {place_text(spot)}: {values_text(spot)}"
 
 
 def _lines(sweep: Sweep) -> Iterator[str]:
@@ -215,8 +227,7 @@ def _lines(sweep: Sweep) -> Iterator[str]:
     if sweep.worst_normal and sweep.worst and sweep.worst_normal.ulps != sweep.worst.ulps:
         yield f"without subnormals {_spot_text(sweep.worst_normal)}"
     for share in sweep.causes:
-        worst = f", such as {place_text(share.worst)} ({ulps_text(share.worst.ulps)})" if share.worst else ""
-        yield f"{share.grade.upper()} {share.cause}: {wording.counted(share.count, 'result')}{worst}"
+        yield f"{share.grade.upper()} {share.cause}: {share_text(share)}"
     yield from remarks(sweep)
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import time
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,6 @@ from conformance.references.formats import FORMATS, DType
 from conformance.reports import sweeps
 from conformance.reports.folder import check_folder, write_folder
 from conformance.reports.model import Results
-from conformance.reports.stored import write_together
 from conformance.sweeping import elementwise, reductions
 from conformance.sweeping.elementwise import ALWAYS_ENUMERATED, Plan
 from conformance.sweeping.functions import Function, function_of
@@ -124,9 +122,7 @@ def main(arguments: Namespace) -> int:
         findings=sorted(survey.findings, key=lambda finding: -finding.harm),
     )
     call = _signature(every[0])
-    # A witness's name holds a hash of its content, so one that is already there stays.
-    write_together({k: file for k, file in survey.witnesses.items() if not os.path.lexists(out / k)}, out)
-    data = asdict(results) | {"call": call, "sweeps": list(map(asdict, survey.sweeps))}
-    page = write_folder(out, "sweep", sweeps.render(call, results, survey.sweeps), data)
+    data = vars(results) | {"call": call, "sweeps": survey.sweeps}
+    page = write_folder(out, "sweep", sweeps.render(call, results, survey.sweeps), data, survey.witnesses)
     print(sweeps.summary(call, results, survey.sweeps, page))
     return 0

@@ -32,7 +32,7 @@ class Plan:
     samples: int
     seed: int = 0
     exhaustive: bool = False
-    blocks: range = range(BLOCKS)  # of an exhaustive sweep
+    blocks: Sequence[int] = range(BLOCKS)  # of an exhaustive sweep
     progress: Callable[[int, int], None] = lambda done, total: None
 
 

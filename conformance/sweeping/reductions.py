@@ -99,6 +99,8 @@ class Reduction:
 
 
 def reduction_of(operator: Operator, dtype: DType, params: Mapping[str, Any]) -> Reduction:
+    if "axis" in operator.parameters and operator.parameters["axis"].default == -1:
+        params = {"axis": -1, **params}  # a library's default may be an axis that a vector lacks
     reduction = Reduction(operator, dtype, params)
     sample = reduction.sample(LENGTH, 5, np.random.default_rng(0))
     try:
@@ -136,8 +138,6 @@ def _read(trial: Trial, output: int, where: dict[str, str]) -> _Reading:
         rounded = trial.reference.ask("round", Place(output, at), bound.arithmetic)
         text = "undecided" if rounded is None else number(rounded, got.dtype)
         spot = Spot(float(sized[at]), where, number(got[at], got.dtype), text)
-    if not np.isfinite(true.astype(got.dtype)).all():
-        return _Reading(counts, spot, math.nan, math.nan, math.nan)
     gap = gaps(np.abs(true).max(), got.dtype)
     budgets = (bound.budgets(replace(bound.arithmetic, any_order=each)).max() for each in (False, True))
     error = np.where(is_left_out, 0, ulps * gaps(true, got.dtype)).max()
@@ -158,13 +158,15 @@ def sweep(
     for done, (family, level) in enumerate(levels):
         progress(done, len(levels))
         draws = 1 if family is LENGTH and level > _LENGTH * 16 else _DRAWS  # long sums vary little
-        for trial in subject.trials([reduction.sample(family, level, random) for _ in range(draws)]):
-            if _is_refused(trial):
-                continue
+        samples = [reduction.sample(family, level, random) for _ in range(draws)]
+        for trial in subject.trials(kept) if (kept := list(filter(_is_in_range, samples))) else ():
             if not is_measurable(trial):
                 survey.fail(subject, trial)
                 return
             points.append(_Point(family, level, trial))
+    if not points:
+        survey.skip(subject, samples[0].call, "every result is refused, or leaves the format's range")
+        return
     first = points[0].trial
     inquiry = Inquiry(subject, [point.trial for point in points])
     found = [inquiry.assess(point.trial) for point in points]
@@ -199,12 +201,21 @@ def sweep(
     survey.report(inquiry, row, [(each, 1) for each in found])
 
 
-def _is_refused(trial: Trial) -> bool:
+def _is_in_range(sample: Sample) -> bool:
+    """A long product overflows or vanishes, which says nothing of accuracy and takes Arb minutes."""
     try:
-        trial.reference.truth()
+        graph, _ = Reference(sample.call).truth()
     except Refused:
-        return True
-    return False
+        return False
+    for output, dtype in enumerate(graph.dtypes):
+        bound, stored = Bound.of(sample.call, output), FORMATS.get(dtype)
+        question = Question("budget", np.dtype(np.float64), bound.arithmetic)
+        if stored and (
+            bound.answer(bound.rungs(question)[0], question).flags.any()
+            or not ((size := np.abs(bound.values()).max()) == 0 or stored.smallest <= size <= stored.largest)
+        ):
+            return False
+    return True
 
 
 def _worst(readings: Sequence[_Reading]) -> Spot | None:
@@ -233,7 +244,7 @@ def _curve(family: Family, points: Sequence[_Point], readings: Sequence[_Reading
     """Each level's draw with the largest error, and that draw's own budgets."""
     by_level = defaultdict(list)
     for point, reading in zip(points, readings, strict=True):
-        if point.family is family and not math.isnan(reading.error):
+        if point.family is family:
             by_level[float(point.level)].append(reading)
     worst = [max(own, key=lambda reading: reading.error) for own in by_level.values()]
     return Curve(

@@ -69,7 +69,7 @@ def _over_ranges(program: Program, call: Call, swept: str, path: str, shape: tup
 
 
 def stream(
-    function: Function, target: Target, workers: Sequence[RangeWorker], blocks: range
+    function: Function, target: Target, workers: Sequence[RangeWorker], blocks: Sequence[int]
 ) -> Iterator[tuple[int, list[Array]]]:
     """Each block's first bit pattern and its outputs, which last until the next block is asked for.
 

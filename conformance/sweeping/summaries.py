@@ -51,15 +51,15 @@ def _rerun(function: Function, subject: Subject, points: Points) -> Trial:
 def _bystanders(function: Function, subject: Subject) -> Iterator[Trial]:
     """Ordinary calls, which can speak against an explanation that fits by accident."""
     random = np.random.default_rng(0)
-    for low, high in ((0.1, 0.9), (-0.9, -0.1), (1.1, 2.0)):
+    for low, high in ((0.1, 0.9), (-0.9, -0.1), (1.1, 2.0), (1e-4, 1e-3), (8.0, 16.0)):
         values = random.uniform(low, high, (len(function.swept), _COPIES))
         yield _rerun(function, subject, values.astype(function.dtype))
 
 
-def _assess(inquiry: Inquiry, trial: Trial, sieve: Sieve | int) -> Assessment:
+def _assess(inquiry: Inquiry, trial: Trial, sieve: Sieve | None) -> Assessment:
     """An inquiry knows of steps in 16 bits, but takes the 8-bit formats for storage alone."""
     is_eight_bits = trial.sample.call.dtype.itemsize == 1
-    if is_eight_bits and isinstance(sieve, Sieve) and sieve.passes and not trial.answer.fit.passed:
+    if is_eight_bits and sieve and sieve.passes and not trial.answer.fit.passed:
         if excuse := Diagnosis(trial.answer).excuse():
             return Assessment(excuse.cause.grade, trial, cause=excuse.cause, evidence=EXCUSED)
         if passes_in_float32(inquiry.subject, trial, ()):
@@ -72,7 +72,7 @@ def summarise(tallies: Sequence[Tally], subject: Subject, method: str, survey: S
     kinds = [
         (tally, sieve, kind, [_rerun(function, subject, point) for point in kind.members])
         for tally in tallies
-        for sieve, kind in (*tally.kinds.items(), (0, tally.zero_signs))
+        for (sieve, _), kind in (*tally.kinds.items(), ((None, 0), tally.zero_signs))
         if kind.seen
     ]
     bystanders = list(_bystanders(function, subject))

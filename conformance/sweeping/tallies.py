@@ -14,7 +14,7 @@ from conformance.references.rounding import (
     ZERO_SIGN,
 )
 from conformance.sweeping.functions import Function, Points
-from conformance.sweeping.kinds import Sieve, sorted_into_kinds
+from conformance.sweeping.kinds import Key, sorted_into_kinds
 from conformance.sweeping.measuring import Bound, Meter, counts_of, is_open
 from conformance.sweeping.points import bits_of
 
@@ -91,7 +91,7 @@ class Tally:
         has_signed_zeros = function.template.operator.signed_zeros and not function.gradient
         self.faults = OUTSIDE | ZERO_SIGN * has_signed_zeros  # the flags that call for a cause
         self.worst, self.worst_normal = Peak(), Peak()
-        self.kinds: dict[Sieve | int, Kind] = defaultdict(Kind)
+        self.kinds: dict[Key, Kind] = defaultdict(Kind)
         self.zero_signs = Kind()
         self.profiles = [Profile(function) for _ in function.swept]
 
