@@ -25,8 +25,9 @@ from conformance.inquiry import Inquiry
 from conformance.profiles import Profile
 from conformance.running.examination import prepared
 from conformance.running.lanes import collect_rarely
+from conformance.targets import parse_targets
 from conformance.trials import Subject, subject_for
-from conformance.workers import Worker, parse_targets
+from conformance.workers import Worker
 
 SIZES = {"tiny": Profile(20, 0, 0, 0), "medium": Profile(0, 20, 0, 0)}
 

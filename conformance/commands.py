@@ -30,8 +30,16 @@ from conformance.reports.terminal import describe_finding, summary
 from conformance.running import lanes, runs, shards
 from conformance.running.gathering import NothingRan
 from conformance.running.journal import Journal
+from conformance.targets import (
+    ADAPTERS,
+    STRICT,
+    Target,
+    installed,
+    known_targets,
+    named_targets,
+    parse_targets,
+)
 from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
-from conformance.workers import ADAPTERS, Target, installed, known_targets, named_targets, parse_targets
 
 INTERRUPTED = 130
 
@@ -148,7 +156,7 @@ def replay(arguments: Namespace) -> int:
     stored = witnesses.load(Path(arguments.witness))
     name = arguments.target or stored.target
     # A target may be any module, and a file from elsewhere must not choose what is imported.
-    if not arguments.target and name.partition(":")[0] not in (*ADAPTERS, "conformance", "array_api_strict"):
+    if not arguments.target and name.partition(":")[0] not in (*ADAPTERS, "conformance", STRICT):
         raise UsageError(
             f"This witness would import {name!r}. Name it with --target if you trust it, "
             "or pass it to 'conformance check --replay' if it came from there."

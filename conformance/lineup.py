@@ -13,8 +13,9 @@ from conformance import interpreters
 from conformance.adapters.card import NoCard, first_card
 from conformance.errors import UsageError, unknown_name
 from conformance.reports.model import Environment
+from conformance.targets import Target
 from conformance.trials import OUR_CPU, OUR_CUDA
-from conformance.workers import Target, Worker
+from conformance.workers import Worker
 
 DEVICES = ("cpu", "cuda")
 _LANE_BYTES = 3 * 2**30  # on the card: a context for three libraries and for ours, with their arrays

@@ -17,8 +17,9 @@ from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT32
 from conformance.references.truth import Effort, Undecided
+from conformance.targets import Target
 from conformance.truths import Place, Reference
-from conformance.workers import Outcome, Target, ValueSet
+from conformance.workers import Outcome, ValueSet
 
 Declared = Callable[[Arithmetic], Arithmetic]  # from the usual one to the one that its author means
 

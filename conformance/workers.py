@@ -1,160 +1,36 @@
-"""Targets, and the worker processes that run them. A library's crash or hang never reaches the caller."""
+"""The worker processes that run targets. A library's crash or hang never reaches the caller."""
 
 import functools
-import importlib.util
 import os
-import re
 import runpy
 import sys
 import threading
 import time
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from conformance.adapters import (
-    for_cupy,
-    for_dali,
-    for_jax,
-    for_mxnet,
-    for_numpy,
-    for_paddle,
-    for_torch,
     wire,
 )
 from conformance.adapters.binding import Call, Unsupported, described
-from conformance.adapters.for_array_api import ArrayApi, is_module_name
-from conformance.adapters.program import Adapter, lines
+from conformance.adapters.program import Adapter, Program, lines
 from conformance.adapters.serve import NO_MEMORY
 from conformance.adapters.switches import Switch, Value
-from conformance.errors import UsageError, unknown_name
+from conformance.errors import UsageError
 from conformance.processes import START_SECONDS, Died, Process, Status
+from conformance.targets import Target, adapter_for, not_imported
 
 Array = NDArray[Any]
 ValueSet = Mapping[str, Array | Sequence[Array]]
-
-ADAPTERS: dict[str, Adapter] = {
-    "numpy": for_numpy.ADAPTER,
-    "torch": for_torch.ADAPTER,
-    "jax": for_jax.ADAPTER,
-    "cupy": for_cupy.ADAPTER,
-    "dali": for_dali.ADAPTER,
-    "paddle": for_paddle.ADAPTER,
-    "mxnet": for_mxnet.ADAPTER,
-}
-
-_STRICT = "array_api_strict"  # the standard's own namespace
 
 TIMEOUT = 60.0
 _MAX_DEATHS = 2  # in one run, because each costs a restart and perhaps a whole timeout
 _MOST_GROWTH = 400 * 2**20  # bytes
 _GPU_LIBRARIES = 1200 * 2**20  # cuBLAS, cuDNN and the like, which are loaded when first used
 _RETRY_SECONDS = 30.0  # before a worker that found the card full starts again
-
-
-@dataclass(frozen=True)
-class Target:
-    library: str
-    device: str = "cpu"
-    mode: str | None = None  # for libraries that have several
-    flipped: Switch | None = None  # held at its careful value, for a controlled rerun
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device != "cpu"
-
-    @property
-    def family(self) -> str:
-        """The name that selects all its modes."""
-        usual = ADAPTERS.get(self.library, Adapter).devices[0]
-        return _join(self.library, None if self.device == usual else self.device)
-
-    @property
-    def name(self) -> str:
-        return _join(self.family, self.mode)
-
-    @property
-    def compiles(self) -> bool:
-        """For each signature, which makes signatures dear and value sets cheap."""
-        return self.mode in ADAPTERS.get(self.library, Adapter).compiling_modes
-
-    @property
-    def compiles_steps(self) -> bool:
-        """Each apart, which makes a signature several times dearer still."""
-        return self.mode in ADAPTERS.get(self.library, Adapter).stepwise_modes
-
-
-def _join(*words: str | None) -> str:
-    return ":".join(filter(None, words))
-
-
-def _adapter(library: str) -> Adapter:
-    """A library without an adapter of its own is taken for an array API namespace."""
-    if library in ADAPTERS:
-        return ADAPTERS[library]
-    if not is_module_name(library):
-        raise unknown_name("library", library, ADAPTERS)
-    return ArrayApi(library)
-
-
-def _every_target() -> list[Target]:
-    return [
-        Target(library, device, mode)
-        for library, adapter in ADAPTERS.items()
-        for device in adapter.devices
-        for mode in (*adapter.modes, *adapter.named_modes)
-    ]
-
-
-def _is_usual_mode(target: Target) -> bool:
-    return target.mode in ADAPTERS[target.library].modes
-
-
-def known_targets() -> list[Target]:
-    """Those that a run takes when none is named."""
-    usual = filter(_is_usual_mode, _every_target())
-    return [target for target in usual if not ADAPTERS[target.library].only_when_named]
-
-
-def named_targets() -> list[Target]:
-    """Those that run only when named, besides array API namespaces."""
-    known = known_targets()
-    return [target for target in _every_target() if target not in known]
-
-
-def _meanings() -> dict[str, list[Target]]:
-    meanings: dict[str, list[Target]] = {}
-    for target in _every_target():
-        families = target.family, _join(target.library, target.device)
-        modes = (None, target.mode) if _is_usual_mode(target) else (target.mode,)
-        for spelling in dict.fromkeys(_join(family, mode) for family in families for mode in modes):
-            meanings.setdefault(spelling, []).append(target)
-    return meanings
-
-
-def parse_targets(names: Iterable[str]) -> list[Target]:
-    """Each name is library[:device][:mode], or the module of an array API namespace.
-
-    No device means the library's first, and no mode its usual ones. Only a worker, in its own interpreter,
-    can tell whether a module exists.
-    """
-    meanings = _meanings()
-    chosen = []
-    for name in names:
-        if name not in meanings and not is_module_name(name):
-            raise unknown_name("target", name, meanings)
-        chosen += meanings.get(name, [Target(name)])
-    return list(dict.fromkeys(chosen))
-
-
-def installed(target: Target) -> bool:
-    """In this interpreter, and without importing the library."""
-    try:
-        return importlib.util.find_spec(_adapter(target.library).packages[0]) is not None
-    except ModuleNotFoundError:  # the package that would hold it
-        return False
 
 
 @dataclass(frozen=True)
@@ -188,7 +64,7 @@ class Worker:
         """`timeout` is in seconds for each value set. The file at `adapter_path` defines `ADAPTER`."""
         self.library = library
         self._adapter: Adapter = (
-            runpy.run_path(os.fspath(adapter_path))["ADAPTER"] if adapter_path else _adapter(library)
+            runpy.run_path(os.fspath(adapter_path))["ADAPTER"] if adapter_path else adapter_for(library)
         )
         self._place = Target(library, device or self._adapter.devices[0])
         self._python = python
@@ -237,6 +113,21 @@ class Worker:
                 self._start()
             return dict(self._switches)
 
+    def program(
+        self,
+        target: Target,
+        operator: str,
+        params: Mapping[str, Any],
+        inputs: ValueSet,
+        wrt: tuple[str, ...] = (),
+        threads: int = 1,
+    ) -> Program:
+        call = _call(target, operator, params, [inputs], wrt, threads)
+        try:
+            return self._adapter.program(call, self._adapter.bind(call))
+        except Unsupported as reason:
+            raise UsageError(f"{target.name} cannot run this {operator}: {reason}.") from None
+
     def script(
         self,
         target: Target,
@@ -247,11 +138,7 @@ class Worker:
         threads: int = 1,
     ) -> tuple[str, str]:
         """Import lines, and a body that goes from NumPy arrays named as in `inputs` to `got`."""
-        call = _call(target, operator, params, [inputs], wrt, threads)
-        try:
-            imports, body = self._adapter.program(call, self._adapter.bind(call)).script
-        except Unsupported as reason:
-            raise UsageError(f"{target.name} cannot run this {operator}: {reason}.") from None
+        imports, body = self.program(target, operator, params, inputs, wrt, threads).script
         # The script must not depend on the environment variable that moved a switch.
         values = self.switch_values()
         moved = (
@@ -291,6 +178,12 @@ class Worker:
             outcome(status, output=detail) if status == "returned" else outcome(status, message=detail)
             for status, detail in results
         ]
+
+    def run_program(self, program: Program, values: ValueSet, *, patience: float = 1) -> tuple[Status, Any]:
+        """The status, and the output or a message. `patience` is a factor on the timeout."""
+        request = {"program": program, "signature": "", "flipped": None}
+        with self._busy:
+            return self._run_all(request, [values], self._timeout * patience)[0]
 
     def _make_room_for(self, signature: Hashable) -> None:
         """End a process that has grown large, since JAX keeps some memory for all that it ever compiled."""
@@ -376,7 +269,7 @@ class Worker:
             if isinstance(error, Died) and not self._closing.is_set():
                 if error.from_outside and may_retry:
                     return self._start(may_retry=False)
-                raise self._not_imported(str(reason)) from None
+                raise not_imported(self.library, str(reason)) from None
             raise
         if started["unfit"]:
             self._discard()
@@ -390,14 +283,6 @@ class Worker:
         self._versions, self._switches = started["versions"], started["switches"]
         self._memory_at_start = process.memory
         return process
-
-    def _not_imported(self, reason: str) -> UsageError:
-        missing = re.match(r"ModuleNotFoundError: No module named '(.+?)'", reason)
-        guessed = isinstance(self._adapter, ArrayApi) and self.library != _STRICT
-        if guessed and missing and f"{self.library}.".startswith(f"{missing[1]}."):
-            return unknown_name("target", self.library, [*_meanings(), _STRICT])
-        remedy = ". Install it, or give --python an interpreter that has it." if missing else ""
-        return UsageError(f"{self.library} cannot be imported: {reason}{remedy}")
 
     def _discard(self) -> None:
         process, self._process = self._process, None

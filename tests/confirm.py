@@ -30,7 +30,7 @@ from conformance.calls import leaves
 from conformance.interpreters import located
 from conformance.reports.model import PASSING, Results
 from conformance.running import lanes
-from conformance.workers import parse_targets
+from conformance.targets import parse_targets
 
 FORKING = Path(__file__).with_name("forking.py")
 _OWN_FAULT = re.compile(r"^(NameError|SyntaxError|IndentationError|ModuleNotFoundError)\b", re.MULTILINE)

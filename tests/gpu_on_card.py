@@ -23,8 +23,9 @@ from conformance.references.gpu.cuda import Cuda
 from conformance.reports.model import Results
 from conformance.running.examination import examine
 from conformance.signatures import Operand
+from conformance.targets import parse_targets
 from conformance.trials import subject_for
-from conformance.workers import Worker, parse_targets
+from conformance.workers import Worker
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 jax.config.update("jax_enable_x64", True)

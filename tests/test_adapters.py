@@ -11,7 +11,8 @@ import pytest
 from conformance.adapters.binding import Binding, Call, Operand
 from conformance.adapters.interop import to_numpy
 from conformance.catalogue import OPERATORS
-from conformance.workers import ADAPTERS, Worker, installed, known_targets, parse_targets
+from conformance.targets import ADAPTERS, installed, known_targets, parse_targets
+from conformance.workers import Worker
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 TARGETS = {target.name: target for target in known_targets() if installed(target) and not target.on_gpu}

@@ -25,9 +25,10 @@ from conformance.lineup import why_no_card
 from conformance.reports.model import Results
 from conformance.running.examination import examine
 from conformance.signatures import Operand as Drawn
+from conformance.targets import ADAPTERS, Target, parse_targets
 from conformance.trials import NO_REFERENCE_MEMORY, OUR_CPU, OUR_CUDA, subject_for
 from conformance.truths import Reference
-from conformance.workers import ADAPTERS, Target, Worker, parse_targets
+from conformance.workers import Worker
 
 CUPY = Target("cupy", "cuda")
 WITHOUT_FLOAT8 = [each for each in test_adapters.FORWARD if "float8" not in repr(each)]  # which cupy skips

@@ -9,7 +9,8 @@ import pytest
 
 from conformance.errors import UsageError
 from conformance.running import lanes
-from conformance.workers import Target, Worker, known_targets, parse_targets
+from conformance.targets import Target, known_targets, parse_targets
+from conformance.workers import Worker
 
 COMPILE = Target("torch", mode="compile")
 STRICT = Target("array_api_strict")

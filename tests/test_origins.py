@@ -19,7 +19,8 @@ from conformance.errors import UsageError
 from conformance.profiles import PROFILES, Profile
 from conformance.references.ball import Refused
 from conformance.running.examination import examine
-from conformance.workers import ADAPTERS, Worker, installed, known_targets, parse_targets
+from conformance.targets import ADAPTERS, installed, known_targets, parse_targets
+from conformance.workers import Worker
 
 LIBRARIES = ("dali", "paddle", "mxnet")
 

@@ -18,8 +18,9 @@ from conformance.cli import main
 from conformance.reports.model import Results
 from conformance.running.examination import examine
 from conformance.signatures import Operand
+from conformance.targets import Target
 from conformance.trials import subject_for
-from conformance.workers import Target, Worker
+from conformance.workers import Worker
 
 COMMAND = [sys.executable, "-m", "conformance"]
 

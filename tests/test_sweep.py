@@ -18,9 +18,10 @@ from conformance.sweeping.streaming import BLOCK, RangeWorker
 from conformance.sweeping.stretches import is_right_throughout
 from conformance.sweeping.surveys import Survey
 from conformance.sweeping.tallies import Tally
+from conformance.targets import Target
 from conformance.trials import Subject, subject_for
 from conformance.truths import Reference
-from conformance.workers import Outcome, Target
+from conformance.workers import Outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -16,7 +16,8 @@ import pytest
 
 from conformance.adapters.serve import MAX_SIGNATURES
 from conformance.errors import UsageError
-from conformance.workers import Target, Worker, installed, parse_targets
+from conformance.targets import Target, installed, parse_targets
+from conformance.workers import Worker
 
 NUMPY = Target("numpy")
 
@@ -87,8 +88,8 @@ def test_installed(monkeypatch):
 
 def test_the_client_imports_no_framework():
     source = """
-import sys, conformance.adapters.interop as interop, conformance.workers as workers
-interop.to_numpy([workers.installed(target) for target in workers.known_targets()])
+import sys, conformance.adapters.interop as interop, conformance.workers, conformance.targets as targets
+interop.to_numpy([targets.installed(target) for target in targets.known_targets()])
 sys.exit(bool({"cupy", "jax", "scipy", "torch"} & set(sys.modules)))
 """
     subprocess.run([sys.executable, "-c", source], check=True)
@@ -228,7 +229,8 @@ def test_a_hung_worker_dies_with_its_parent(adapter_path, tmp_path):
     source = f"os.write(os.open({str(fifo)!r}, os.O_WRONLY), b'!') and {HANG}"
     script = f"""
 import numpy as np
-from conformance.workers import Target, Worker
+from conformance.targets import Target
+from conformance.workers import Worker
 worker = Worker("numpy", adapter_path={str(adapter_path)!r})
 worker.run(Target("numpy"), "scripted", {{"source": {source!r}}}, [{{"x": np.zeros(1)}}])
 """

@@ -27,7 +27,7 @@ from conformance.reports.changes import Change, Checked, Comparison, Gap, ranked
 from conformance.reports.stored import write_atomically
 from conformance.reports.wording import counted
 from conformance.running.crews import crew_for, why_stopped
-from conformance.workers import parse_targets
+from conformance.targets import parse_targets
 
 _INTERRUPTED = "the gate was interrupted"
 

@@ -16,7 +16,7 @@ from conformance.errors import UsageError, unknown_name
 from conformance.gating.files import checked_table
 from conformance.reports.changes import BLOCKING_IF_STRICT, Change, Comparison
 from conformance.reports.overview import library_of
-from conformance.workers import ADAPTERS, parse_targets
+from conformance.targets import ADAPTERS, parse_targets
 
 _NAMES = ("operator", "target", "dtype", "cause", "kind")
 _KEYS = dict.fromkeys(_NAMES, (str, list)) | {

@@ -11,8 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from conformance.graphs import forget_graphs
 from conformance.lineup import Lineup
+from conformance.targets import Target, known_targets
 from conformance.trials import Subject, our_subject, subject_for
-from conformance.workers import Target, Worker, known_targets
+from conformance.workers import Worker
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")

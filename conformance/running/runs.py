@@ -24,8 +24,8 @@ from conformance.running.crews import Crew, crew_for, why_stopped
 from conformance.running.examination import Harvest
 from conformance.running.gathering import gathered
 from conformance.running.journal import Journal
+from conformance.targets import Target, known_targets, parse_targets
 from conformance.trials import Subject
-from conformance.workers import Target, known_targets, parse_targets
 
 
 @dataclass(frozen=True)

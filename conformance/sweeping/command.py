@@ -29,10 +29,10 @@ from conformance.sweeping.elementwise import ALWAYS_ENUMERATED, Plan
 from conformance.sweeping.functions import Function, function_of
 from conformance.sweeping.points import total_bits
 from conformance.sweeping.reductions import Reduction, reduction_of
-from conformance.sweeping.streaming import RangeWorker
 from conformance.sweeping.surveys import Survey
+from conformance.targets import known_targets, parse_targets
 from conformance.trials import subject_for
-from conformance.workers import known_targets, parse_targets
+from conformance.workers import Worker
 
 _JOBS = 2
 
@@ -74,7 +74,7 @@ def survey_of(every: Sequence[Function | Reduction], lineup: Lineup, plan: Plan,
         targets = [target for target in lineup.targets if target.family == family]
         with ExitStack() as stack, np.errstate(all="ignore"):
             workers = [
-                stack.enter_context(RangeWorker(targets[0].library, targets[0].device, python=lineup.python))
+                stack.enter_context(Worker(targets[0].library, targets[0].device, python=lineup.python))
                 for _ in range(jobs)
             ]
             for target in targets:

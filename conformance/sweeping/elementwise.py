@@ -15,12 +15,13 @@ from conformance.sweeping import points
 from conformance.sweeping.exhaustion import Exhaustion
 from conformance.sweeping.functions import Function, Points
 from conformance.sweeping.measuring import Meter
-from conformance.sweeping.streaming import BLOCKS, RangeWorker, Stopped, stream
+from conformance.sweeping.streaming import BLOCKS, Stopped, stream
 from conformance.sweeping.summaries import summarise
 from conformance.sweeping.surveys import Survey, is_measurable
 from conformance.sweeping.tallies import Tally
+from conformance.targets import Target
 from conformance.trials import Subject, Trial
-from conformance.workers import Target
+from conformance.workers import Worker
 
 ALWAYS_ENUMERATED = 16  # bits of input
 _CENTRES, _NEIGHBOURS, _ROUNDS = 32, 256, 8
@@ -59,7 +60,7 @@ class _Sweeper:
         for tally, got in zip(self.tallies, self.outputs(chosen), strict=True):
             tally.add(chosen, got)
 
-    def exhaust(self, target: Target, workers: Sequence[RangeWorker]) -> None:
+    def exhaust(self, target: Target, workers: Sequence[Worker]) -> None:
         judges, blocks = list(map(Exhaustion, self.tallies)), self.plan.blocks
         for done, (start, outputs) in enumerate(stream(self.function, target, workers, blocks)):
             self.plan.progress(done, len(blocks))
@@ -101,7 +102,7 @@ def sweep(
     function: Function,
     subject: Subject,
     target: Target,
-    workers: Sequence[RangeWorker],
+    workers: Sequence[Worker],
     plan: Plan,
     survey: Survey,
 ) -> None:

@@ -23,7 +23,8 @@ from conformance.cases import Sample
 from conformance.references.formats import Array
 from conformance.sweeping.functions import Function
 from conformance.sweeping.points import bits_of
-from conformance.workers import Target, Worker, _call
+from conformance.targets import Target
+from conformance.workers import Worker
 
 BLOCK = 2**18  # consecutive bit patterns in one call of the target
 BLOCKS = 2**32 // BLOCK
@@ -34,19 +35,11 @@ class Stopped(Exception):
     """The target raised, crashed or hung part of the way."""
 
 
-class RangeWorker(Worker):
-    def program(self, target: Target, call: Call) -> Program:
-        described = _call(target, call.operator.name, call.params, [Sample(call).values], call.wrt, 1)
-        return self._adapter.program(described, self._adapter.bind(described))
-
-    def run_ranges(self, program: Program, slab: int, starts: Array) -> Array:
-        request = {"program": program, "signature": "", "flipped": None}
-        with self._busy:
-            values = {"slab": np.array(slab), "starts": starts}
-            ((status, result),) = self._run_all(request, [values], self._timeout * _SLAB)
-        if status != "returned":
-            raise Stopped(f"{status} on inputs from {starts[:1].view(np.float32)[0]}: {result}")
-        return result
+def _run_ranges(worker: Worker, program: Program, slab: int, starts: Array) -> Array:
+    status, result = worker.run_program(program, {"slab": np.array(slab), "starts": starts}, patience=_SLAB)
+    if status != "returned":
+        raise Stopped(f"{status} on inputs from {starts[:1].view(np.float32)[0]}: {result}")
+    return result
 
 
 def _over_ranges(program: Program, call: Call, swept: str, path: str, shape: tuple[int, ...]) -> Program:
@@ -69,7 +62,7 @@ def _over_ranges(program: Program, call: Call, swept: str, path: str, shape: tup
 
 
 def stream(
-    function: Function, target: Target, workers: Sequence[RangeWorker], blocks: Sequence[int]
+    function: Function, target: Target, workers: Sequence[Worker], blocks: Sequence[int]
 ) -> Iterator[tuple[int, list[Array]]]:
     """Each block's first bit pattern and its outputs, which last until the next block is asked for.
 
@@ -78,18 +71,19 @@ def stream(
     call, dtypes = function.call(function.zeros(BLOCK)), function.dtypes
     slabs = len(workers) + 2  # one is being judged, and one waits for the first worker to be free
     shape = (slabs, _SLAB, len(dtypes), BLOCK * max(dtype.itemsize for dtype in dtypes))
-    idle: SimpleQueue[RangeWorker] = SimpleQueue()
+    idle: SimpleQueue[Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
     with tempfile.NamedTemporaryFile() as file, ThreadPoolExecutor(len(workers)) as pool:
         file.truncate(math.prod(shape))
         shared = np.asarray(np.memmap(file.name, np.uint8, "r", shape=shape))
-        program = _over_ranges(workers[0].program(target, call), call, function.swept[0], file.name, shape)
+        plain = workers[0].program(target, call.operator.name, call.params, Sample(call).values, call.wrt)
+        program = _over_ranges(plain, call, function.swept[0], file.name, shape)
 
         def fill(slab: int, starts: Array) -> Array:
             worker = idle.get()
             try:
-                return worker.run_ranges(program, slab, starts)
+                return _run_ranges(worker, program, slab, starts)
             finally:
                 idle.put(worker)
 
