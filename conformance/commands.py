@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import signal
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -42,14 +43,30 @@ from conformance.targets import (
 from conformance.trials import OUR_CPU, OUR_CUDA, PATIENT_CALLS, Subject
 
 INTERRUPTED = 130
+_QUIET_SECONDS = 120  # some CI services end a job that prints nothing for ten minutes
+
+
+def _in_a_log() -> Callable[[int, int], None]:
+    started = last = time.monotonic()
+
+    def progress(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _QUIET_SECONDS:
+            last = time.monotonic()
+            print(f"Judged {done:,} of {total:,} in {(last - started) / 60:.0f} min.", file=sys.stderr)
+
+    return progress
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """Gives `progress(done, total)`. It shows only on a terminal."""
+    """Gives `progress(done, total)`. Away from a terminal, it writes a line now and then."""
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _in_a_log()
+        return
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("Judging", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from xml.etree import ElementTree
 
@@ -9,7 +10,9 @@ import confirm
 import msgspec
 import pytest
 
+from conformance import commands
 from conformance.cli import main
+from conformance.gating.baselines import read_baseline
 from conformance.reports.model import Finding
 
 PLANTS = """
@@ -91,3 +94,32 @@ def test_an_interrupted_gate_does_not_pass(tmp_path, monkeypatch):
 def test_a_run_s_report_is_not_replaced(project, capsys):
     assert main(["gate", "--out", str(project / "report")]) == 2
     assert "holds a run's report" in capsys.readouterr().err
+
+
+def test_a_blocked_gate_prints_the_commands_that_accept_its_changes(project, tmp_path, monkeypatch, capsys):
+    python = interpreter(tmp_path, sitecustomize=PLANTS)
+    shutil.copy(project / "baseline.txt", tmp_path / "numerics.baseline")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CONFORMANCE_THREADS", "1")
+    assert main(["gate", "--python", python]) == 1
+    for line in capsys.readouterr().out.splitlines()[-2:]:
+        assert main(shlex.split(line)[1:]) == 0
+    assert "Not compared" not in capsys.readouterr().out
+    old, new = (read_baseline(path) for path in (project / "baseline.txt", tmp_path / "numerics.baseline"))
+    assert [unit.title for unit in new.units] == [unit.title for unit in old.units]
+    assert main(["accept", "conformance-gate"]) == 2
+    assert "holds a gate's report" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["absent.baseline", "."])
+def test_a_missing_baseline_says_how_to_make_one(name, capsys):
+    assert main(["gate", "--baseline", name]) == 2
+    assert "then 'conformance accept" in capsys.readouterr().err
+
+
+def test_a_long_gate_shows_progress_in_a_log(monkeypatch, capsys):
+    with commands.progress_bar() as progress:
+        progress(1, 9)
+        monkeypatch.setattr(commands, "_QUIET_SECONDS", 0)
+        progress(2, 9)
+    assert capsys.readouterr().err == "Judged 2 of 9 in 0 min.\n"

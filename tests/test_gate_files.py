@@ -101,12 +101,12 @@ def without(pattern):
 
 
 DAMAGED = {
-    "merge conflict at line 9": BASELINE.replace("targets numpy\n", CONFLICT.format("targets numpy\n")),
+    "merge conflict at line 10": BASELINE.replace("targets numpy\n", CONFLICT.format("targets numpy\n")),
     "merge conflict at line 2": as_on_windows(RESULTS.replace(' "format": 1,\n', CONFLICT.format(""))),
     "format 2, which is newer": BASELINE.replace("format 1", "format 2").replace("end\n", ""),
     "format 7, which is newer": RESULTS.replace('"format": 1', '"format": 7'),
-    "line 13 is damaged": BASELINE.replace("on numpy ....", "on numpy ...", 1),
-    "a line is missing after line 15": without("wrong "),
+    "line 14 is damaged": BASELINE.replace("on numpy ....", "on numpy ...", 1),
+    "a line is missing after line 16": without("wrong "),
     "disagree about numpy": without("on numpy"),
     "disagree about torch": BASELINE.replace("targets numpy", "targets numpy torch"),
     "no cases": BASELINE.partition("\nunit")[0] + "end\n",
@@ -132,7 +132,7 @@ def test_a_partial_run_is_neither_accepted_nor_passed(changes, remedy, capsys):
 
 
 def test_accept_replaces_a_conflicted_baseline_and_no_other_file(capsys):
-    conflicted = saved(DAMAGED["merge conflict at line 9"])
+    conflicted = saved(DAMAGED["merge conflict at line 10"])
     assert main(["accept", str(SAMPLES / "results.json"), "--baseline", conflicted]) == 0
     assert Path(conflicted).read_text() == BASELINE
     for text in ("my notes\n", RESULTS, BASELINE.replace("format 1", "format 12")):
@@ -187,7 +187,7 @@ WAIVER = '[[tool.conformance.waivers]]\nreason = "known"\n'
         ("[tool.conformance]\njobs = 0", "at least 1"),
         ("[tool.conformance", "it is not TOML"),
         ("[tool.conformance]\n" + CONFLICT.format("strict = true\n"), "merge conflict at line 2"),
-        ("[tool.conformance]", "Name the baseline"),
+        ("[tool.conformance]", "no baseline at numerics.baseline"),
         ('[[tool.conformance.waivers]]\noperator = "var"', "waiver 1: It needs a 'reason'"),
         (WAIVER, "must name an 'operator' or a 'cause'"),
         (WAIVER + 'operator = "varr"', "Did you mean 'var'?"),

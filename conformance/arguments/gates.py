@@ -5,6 +5,8 @@ from argparse import BooleanOptionalAction
 from conformance.arguments.kinds import AddCommand, add_python
 from conformance.arguments.surveys import add_workers
 
+BASELINE, GATE_REPORT = "numerics.baseline", "conformance-gate"
+
 
 def declare(add: AddCommand) -> None:
     accept = add("accept", "gating.commands:accept", "make a run's results the baseline for later gates")
@@ -12,11 +14,11 @@ def declare(add: AddCommand) -> None:
 
     gate = add("gate", "gating.commands:gate", "rerun a baseline's cases; exits 1 if the numbers got worse")
     for command in (accept, gate):
-        command.add_argument("--baseline", metavar="FILE", help="the file to keep under version control")
+        command.add_argument("--baseline", metavar="FILE", help=f"the file to commit (default: {BASELINE})")
     add_python(gate)
     gate.set_defaults(python=None)
     add_workers(gate)
-    gate.add_argument("--out", metavar="DIR", help="default: conformance-gate")
+    gate.add_argument("--out", metavar="DIR", help=f"default: {GATE_REPORT}")
 
     diff = add("diff", "gating.commands:diff", "compare two runs of the same cases by the gate's rules")
     for name in ("old", "new"):

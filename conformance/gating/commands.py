@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -12,6 +13,7 @@ from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
+from conformance.arguments.surveys import REPORT
 from conformance.commands import INTERRUPTED, progress_bar
 from conformance.errors import UsageError
 from conformance.gating import baselines
@@ -25,6 +27,7 @@ from conformance.lineup import Lineup, line_up
 from conformance.reports import gate_folder, gate_text
 from conformance.reports.changes import Change, Checked, Comparison, Gap, ranked
 from conformance.reports.stored import write_atomically
+from conformance.reports.terminal import printable
 from conformance.reports.wording import counted
 from conformance.running.crews import crew_for, why_stopped
 from conformance.targets import parse_targets
@@ -54,6 +57,8 @@ def _comparison(
 
 def _replaced(path: Path) -> Baseline | None:
     """The baseline that is there now. A damaged one may be replaced, but no other file."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give --baseline a file.")
     try:
         return baselines.read_baseline(path) if path.exists() else None
     except UsageError:
@@ -66,7 +71,7 @@ def _replaced(path: Path) -> Baseline | None:
 
 
 def accept(arguments: Namespace) -> int:
-    path = settings_for(arguments).baseline_path
+    path = Path(settings_for(arguments).baseline)
     new, old = baselines.read_either(Path(arguments.results)), _replaced(path)
     try:
         write_atomically(path, new.to_text().encode())
@@ -124,9 +129,16 @@ def _rerun_all(
     return versions, [done[position] for position in sorted(done)]
 
 
+def _accepting(baseline: Baseline, settings: Settings) -> list[str]:
+    """The commands that make this baseline again, on the library that was just gated."""
+    python = ["--python", settings.python] if settings.python != sys.executable else []
+    commands = ["run", *baseline.options, *python], ["accept", REPORT, "--baseline", settings.baseline]
+    return [printable(shlex.join(["conformance", *words])) for words in commands]
+
+
 def gate(arguments: Namespace) -> int:
     settings = settings_for(arguments)
-    baseline, out = baselines.read_baseline(settings.baseline_path), Path(settings.out)
+    baseline, out = baselines.read_baseline(Path(settings.baseline)), Path(settings.out)
     gate_folder.check_writable(out)
     with progress_bar() as progress:
         versions, reruns = _rerun_all(baseline, settings, arguments.scheduler, progress)
@@ -136,6 +148,8 @@ def gate(arguments: Namespace) -> int:
     )
     witnesses = {path: file for each in reruns for path, file in each.witnesses.items()}
     status = _concluded(comparison, witnesses, out)
+    if comparison.blocking and not comparison.gaps and baseline.options:
+        print("\nIf the changes are meant, accept them:", *_accepting(baseline, settings), sep="\n  ")
     return INTERRUPTED if any(gap.reason == _INTERRUPTED for gap in comparison.gaps) else status
 
 

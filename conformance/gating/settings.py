@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from conformance.arguments.gates import BASELINE, GATE_REPORT
 from conformance.errors import UsageError
 from conformance.gating.files import checked_table, text_of
 from conformance.gating.waivers import Waiver, waiver_from
@@ -27,18 +28,12 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Settings:
-    baseline: str | None = None
+    baseline: str = BASELINE
     python: str = sys.executable
-    out: str = "conformance-gate"
+    out: str = GATE_REPORT
     strict: bool = False
     jobs: int | None = None
     waivers: tuple[Waiver, ...] = ()
-
-    @property
-    def baseline_path(self) -> Path:
-        if self.baseline is None:
-            raise UsageError("Name the baseline with --baseline, or as 'baseline' in [tool.conformance].")
-        return Path(self.baseline)
 
 
 def _nearest() -> Path | None:

@@ -62,6 +62,11 @@ def _in_rotation(operator: str, seed: int) -> tuple[str, str]:
     return "float32", others[(zlib.crc32(operator.encode()) + seed) % len(others)]
 
 
+def usual_dtypes(operator: str, profile: Profile, seed: int) -> Sequence[str]:
+    """Those that run when none is named."""
+    return _in_rotation(operator, seed) if profile.rotates else operator_named(operator).dtypes
+
+
 def _operators(selection: Selection, dtypes: Sequence[str]) -> list[str]:
     named = dict.fromkeys(operator_named(name) for name in selection.operators) or OPERATORS.values()
     operators = [each.name for each in named if not dtypes or set(dtypes) & set(each.dtypes)]
@@ -76,8 +81,7 @@ def _units(
 ) -> list[units.Unit]:
     groups: dict[tuple[str, str, bool], list[Case]] = defaultdict(list)
     for case in cases:
-        rotated = _in_rotation(case.operator, selection.seed) if selection.profile.rotates else [case.dtype]
-        if case.dtype in (dtypes or rotated):
+        if case.dtype in (dtypes or usual_dtypes(case.operator, selection.profile, selection.seed)):
             groups[case.operator, case.dtype, case.gradient].append(case)
     return [*operators, *groups.values()]
 
