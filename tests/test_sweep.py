@@ -14,14 +14,14 @@ from conformance.sweeping import elementwise, reductions
 from conformance.sweeping.elementwise import Plan
 from conformance.sweeping.functions import function_of
 from conformance.sweeping.measuring import Bound, Meter
-from conformance.sweeping.streaming import BLOCK, RangeWorker
+from conformance.sweeping.streaming import BLOCK
 from conformance.sweeping.stretches import is_right_throughout
 from conformance.sweeping.surveys import Survey
 from conformance.sweeping.tallies import Tally
 from conformance.targets import Target
 from conformance.trials import Subject, subject_for
 from conformance.truths import Reference
-from conformance.workers import Outcome
+from conformance.workers import Outcome, Worker
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -69,7 +69,7 @@ def block_of(value):
 def exhausted(source, blocks, tmp_path, name="exp"):
     (adapter := tmp_path / "adapter.py").write_text(ADAPTER.format(source))
     survey, plan = Survey(), Plan(1, exhaustive=True, blocks=blocks)
-    with RangeWorker("numpy", adapter_path=adapter) as a, RangeWorker("numpy", adapter_path=adapter) as b:
+    with Worker("numpy", adapter_path=adapter) as a, Worker("numpy", adapter_path=adapter) as b:
         function = function_of(OPERATORS[name], F32, {})
         elementwise.sweep(function, subject_for(NUMPY, a), NUMPY, [a, b], plan, survey)
     return survey
