@@ -151,6 +151,7 @@ def does_the_main_jobs(user):
     assert "index.html" in user.types("conformance sweep exp --dtype float16")
     assert "torch.nn.Module" in user.types("conformance audit numpy:pi", status=2)
     assert {name: (user.folder / name).read_text() for name in PROJECT} == PROJECT
+    assert not list(user.folder.glob(".*"))  # such as Hypothesis's storage
 
 
 @pytest.fixture(scope="session")
