@@ -484,3 +484,11 @@ def test_an_activation_gets_no_infinity_unless_that_is_asked_for():
 
     assert check(silu, "silu").passed
     assert causes(check(silu, "silu", values=(-math.inf, math.inf))) == ["infinity-times-zero"]
+
+
+def test_a_plain_softmax_whose_sum_stalls_in_bfloat16_has_a_narrow_accumulator():
+    def plain(x):
+        terms = np.exp(x - x.max(-1, keepdims=True))
+        return terms / np.cumsum(terms, -1)[..., -1:]
+
+    assert causes(check(plain, "softmax", dtype="bfloat16")) == ["narrow-accumulator"]

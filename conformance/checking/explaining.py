@@ -105,6 +105,7 @@ def _candidates(grader: Grader, failing: Sequence[Trial], passing: Sequence[Tria
     yield narrow_sums if plain else None
     # Blocks that are combined wrongly would spoil ordinary values too. A sum that stalls may spare them.
     yield precision.narrow_accumulator(grader) if is_narrow and not plain else None
+    yield precision.stalled_count(grader) if is_narrow and _longest(leads[0]) > _STALLS else None
     yield lengths.several_blocks(grader, leads[0]) if has_rows and is_narrow else None
     yield experiments.common_factor(grader, suspects.spread(plain, 6))
     yield None if plain else on_leads(experiments.out_of_range, every=True)

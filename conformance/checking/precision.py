@@ -87,6 +87,14 @@ def _has_one_level(sample: Sample) -> bool:
     return True
 
 
+def _level(base: Trial, length: int, source: Source) -> Sample | None:
+    return next(filter(_has_one_level, _countable(base.sample, length, source)), None)
+
+
+def _source(base: Trial, seed: int) -> Source:
+    return Source((seed,), base.sample.call.dtype, RECIPES["ordinary"])
+
+
 def _unshuffled(arrays: Sequence[Array | None], length: int, order: Array) -> list[Array | None]:
     def back(array: Array) -> Array:
         axis = axis_of(array, length)
@@ -103,12 +111,12 @@ def _differs(one: Array | None, other: Array | None) -> bool:
 
 
 def _order_matters(grader: Grader, base: Trial, length: int) -> Iterator[Trial]:
-    source = Source((length,), base.sample.call.dtype, RECIPES["ordinary"])
+    source = _source(base, length)
     for _ in range(_SHUFFLES):
         # The last elements stay, since a library may round them otherwise in the scalar tail of its loop.
         moved = length - min(_VECTOR, length // 4)
         order = np.concatenate([np.argsort(source.uniform(moved)), np.arange(moved, length)])
-        if not (sample := next(filter(_has_one_level, _countable(base.sample, length, source)), None)):
+        if not (sample := _level(base, length, source)):
             return
         shuffled = reindexed(sample, length, order)
         one, two = grader.rerun(sample, base), shuffled and grader.rerun(shuffled, base)
@@ -155,6 +163,20 @@ def is_near_on_few_terms(grader: Grader) -> bool:
     return True
 
 
+def stalled_count(grader: Grader) -> Found | None:
+    """A narrow sum of equal exponentials stops growing, in any order and by more than its budget follows."""
+    if not grader.bases or not has_logits(grader.bases[0][0].sample.call.operator):
+        return None
+    base, length = grader.bases[0]
+    trial = (sample := _level(base, length, _source(base, length))) and grader.rerun(sample, base)
+    if trial and grader.assess(trial).grade == "wrong" and is_near_on_few_terms(grader):
+        evidence = (
+            f"It is nearly right where 4 of {length:,} terms count, and wrong where many equal ones do."
+        )
+        return Found(causes.NARROW_ACCUMULATOR, evidence, trial)
+    return None
+
+
 def _positive(base: Sample, source: Source) -> Sample:
     """Nothing cancels, no weight rounds the result again, and even averages spread over their binade."""
 
@@ -184,7 +206,7 @@ def truncation(grader: Grader) -> Found | None:
         ),
     )
     call = base.sample.call
-    source, precision = Source((call.size,), call.dtype, RECIPES["ordinary"]), FORMATS[call.dtype].precision
+    source, precision = _source(base, call.size), FORMATS[call.dtype].precision
     sums = np.zeros((len(base.answer.got), 2, 4))
     for draw in range(_MOST_DRAWS):
         sample = _positive(base.sample, source)
