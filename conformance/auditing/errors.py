@@ -57,7 +57,7 @@ class Errors:
             kept = is_finite & carried.isfinite() & ~is_mask(carried, real.dtype)
             narrow = {name: each[kept] for name, each in narrow.items()}
             squares = self._squares(wide[kept], local[kept], carried[kept], narrow)
-        self.squares.update({name: math.inf if math.isnan(each) else each for name, each in squares.items()})  # type: ignore[misc]
+        self.squares.update({name: math.inf if math.isnan(each) else each for name, each in squares.items()})
         self.unit = max(self.unit, torch.finfo(real.dtype).eps / 2)
 
     @staticmethod

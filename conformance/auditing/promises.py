@@ -43,7 +43,7 @@ def _promised(module: Any) -> Any:
     if next(module.children(), None) is not None:
         return None
     standard = (each for each in type(module).__mro__ if each.__module__.startswith("torch.nn.modules."))
-    base = next(standard)
+    base: Any = next(standard)
     if base.forward not in (type(module).forward, torch.nn.Module.forward):
         return base
     return type(module) if "forward" in vars(module) else None

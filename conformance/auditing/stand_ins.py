@@ -1,4 +1,4 @@
-"""Calls that the shadows make in place of those that cannot be repeated in another dtype."""
+"""Calls that the shadows make in place of those that are slow or impossible in another dtype."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ def stand_in(call: AtenCall, result: Any) -> tuple[AtenCall, Any]:
         args = *(named[name] for name in ("query", "key", "value")), named.get("attn_bias")
         kwargs = {name: named[name] for name in ("dropout_p", "is_causal", "scale")} | {"enable_gqa": True}
         return AtenCall(torch.ops.aten.scaled_dot_product_attention.default, args, kwargs), result[0]
+    if call.name == "embedding" and isinstance(named["weight"], torch.nn.Parameter):  # widen only its rows
+        return AtenCall(torch.ops.aten.clone.default, (call.run(),), {}), result
     if named.get("half_to_float"):
         return AtenCall(call.operator, (named["self"], named["dim"], False), {}), result
     return call, result

@@ -6,6 +6,7 @@ import copy
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,17 +54,17 @@ def _rebind(tensor: Tensor, data: Tensor, grad: Tensor | None) -> None:
         tensor.grad = grad
 
 
-def _undoings(model: Any) -> Iterator[tuple[Callable[..., object], *tuple[Any, ...]]]:
+def _undoings(model: Any) -> Iterator[Callable[[], object]]:
     """Attributes are put back one level deep, which reaches parameters, buffers, children and hooks."""
     for module in model.modules():
         attributes = vars(module)
         for container in (attributes, *attributes.values()):
             if isinstance(container, dict | list | set):
-                yield _refill, container, copy.copy(container)
+                yield partial(_refill, container, copy.copy(container))
     for tensor in (*model.parameters(), *model.buffers()):
-        yield _rebind, tensor, tensor.data, tensor.grad if tensor.is_leaf else None
-    yield random.setstate, random.getstate()
-    yield np.random.set_state, np.random.get_state()
+        yield partial(_rebind, tensor, tensor.data, tensor.grad if tensor.is_leaf else None)
+    yield partial(random.setstate, random.getstate())
+    yield partial(np.random.set_state, np.random.get_state())
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def restored(model: Any) -> Iterator[Backups]:
         cards = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
         undo.enter_context(torch.random.fork_rng(cards))
         for undoing in _undoings(model):
-            undo.callback(*undoing)
+            undo.callback(undoing)
         with unwatched():
             backups.keep(model.buffers())
         undo.callback(backups.restore)
