@@ -47,6 +47,12 @@ class Explanation(NamedTuple):
         return max(filter(None, parts), key=lambda cause: cause.severity)
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether it needs a fault or a convention besides its cause."""
+        others = (each.cause for each in self.variants if each.cause is not self.cause)
+        return any(cause.grade not in PASSING for cause in others)
+
+    @property
     def is_in_other_floats(self) -> bool:
         """Whether it says that floats are worked on in a narrower format, which would show nearly always."""
         return not self.in_storage and self.arithmetic.sums != FLOAT64

@@ -56,6 +56,7 @@ class Assessment(NamedTuple):
     evidence: str = ""
     blemish: Blemish | None = None
     tentative: bool = False  # the cause was shown by other trials, and this one agrees with it
+    mixed: bool = False  # another convention shows in it too, and may account for most of its error
 
 
 class _OrderCheck(NamedTuple):
@@ -161,7 +162,7 @@ class Inquiry:
         if fault:
             return _graded(
                 trial, fault.cause, evidence, fault.cause.grade not in PASSING or fault.fit.conclusive
-            )._replace(tentative=fault.tentative)
+            )._replace(tentative=fault.tentative, mixed=fault.is_mixed)
         if fit.mismatch or trial.varies:
             return _graded(trial, default_cause(fit))
         if reruns.fits_flushed_input(self.subject, trial):

@@ -20,6 +20,7 @@ _GRADE_WEIGHTS = {"wrong": 1.0, "convention": 0.5, "error": 0.5, "lossy": 0.35, 
 _DTYPE_WEIGHTS = {"float32": 1.0, "bfloat16": 0.8, "float64": 0.8, "float16": 0.65}  # by use
 _INTEGER_WEIGHT = 0.6
 _COMPOSED_WEIGHT = 0.3
+_MIXED_WEIGHT = 0.3  # so that a case with one cause is the witness, if there is one
 _INCONCLUSIVE_WEIGHT = 0.8
 _GRADIENT_WEIGHT = 0.8  # only those who train meet it
 _DECADES = 8  # a relative error of 1e-8 does next to no harm
@@ -75,6 +76,7 @@ def harm(assessment: Assessment) -> float:
     trial = assessment.trial
     weight = _GRADE_WEIGHTS[assessment.grade] * (1 if assessment.conclusive else _INCONCLUSIVE_WEIGHT)
     weight *= _COMPOSED_WEIGHT if trial.outcome.composed else 1
+    weight *= _MIXED_WEIGHT if assessment.mixed else 1
     weight *= _DTYPE_WEIGHTS.get(trial.sample.call.dtype.name, _INTEGER_WEIGHT)
     return round(weight * _ordinariness(trial.sample) * _severity(assessment), 3)
 
