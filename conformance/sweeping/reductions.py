@@ -28,8 +28,9 @@ from conformance.trials import Subject, Trial
 from conformance.truths import Place, Reference
 
 _LONGEST = 2**20
-_LENGTH = 2**12  # of the vectors whose conditioning varies
+_LENGTH = 2**10  # of the vectors whose conditioning varies; an inquiry learns most from small cases
 _DRAWS = 4  # at each point of a curve
+_LONG = 2**16  # beyond this length one draw will do
 _STEPS = 12  # of conditioning
 
 
@@ -157,7 +158,7 @@ def sweep(
     points: list[_Point] = []
     for done, (family, level) in enumerate(levels):
         progress(done, len(levels))
-        draws = 1 if family is LENGTH and level > _LENGTH * 16 else _DRAWS  # long sums vary little
+        draws = 1 if family is LENGTH and level > _LONG else _DRAWS
         samples = [reduction.sample(family, level, random) for _ in range(draws)]
         for trial in subject.trials(kept) if (kept := list(filter(_is_in_range, samples))) else ():
             if not is_measurable(trial):

@@ -1,0 +1,101 @@
+"""An exhaustive float32 sweep against NumPy in float64 and assert_array_max_ulp, on the same 2³² inputs.
+
+    python benchmarks/sweeping.py [FUNCTION...]     about four minutes; `exp` alone takes under one
+
+Ours is the whole command, from the interpreter's start to the report. The rival is timed in a warm process,
+at the chunk size that suits it best, and also at 2²⁰ elements, which falls out of the cache.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import scipy.special
+from timing import table
+
+FUNCTIONS = {
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "tanh": np.tanh,
+    "gelu": lambda x: x * scipy.special.ndtr(x),
+}
+CHUNKS = [2**12, 2**13, 2**14, 2**15, 2**16, 2**20]
+TRIAL = 64  # one chunk in so many, to choose their size
+
+
+def rival(name: str, chunk: int, stride: int = 1) -> float:
+    """Seconds for all inputs, from one chunk in `stride`."""
+    function, steps = FUNCTIONS[name], np.arange(chunk, dtype=np.uint32)
+    started = time.perf_counter()
+    with np.errstate(all="ignore"):
+        for start in range(0, 2**32, chunk * stride):
+            x = (steps + np.uint32(start)).view(np.float32)
+            true = function(x.astype(np.float64)).astype(np.float32)
+            np.testing.assert_array_max_ulp(function(x), true, maxulp=2**32)
+    return (time.perf_counter() - started) * stride
+
+
+def resident(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+    return 0
+
+
+def ours(name: str, *words: str) -> tuple[float, float, list[int], dict]:
+    """Seconds by the clock and of processor time, the memory of all its processes as it ran, and its row."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [
+            sys.executable,
+            "-m",
+            "conformance",
+            "sweep",
+            name,
+            "--target=numpy",
+            f"--out={out}",
+            *words,
+        ]
+        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+        process, memory = psutil.Popen(command, stdout=subprocess.DEVNULL), []
+        while process.poll() is None:
+            memory.append(resident(process))
+            time.sleep(0.05)
+        seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+        (sweep,) = json.loads(Path(out, "results.json").read_text())["sweeps"]
+    return seconds, sum(after[:2]) - sum(before[:2]), memory, sweep
+
+
+def row(name: str) -> list[str]:
+    ours(name)  # so that most kernels are in the cache
+    seconds, processor, memory, sweep = ours(name, "--exhaustive")
+    assert sweep["count"] == 2**32
+    trials = {chunk: rival(name, chunk, TRIAL) for chunk in CHUNKS}
+    chunk = min(trials, key=trials.__getitem__)
+    best = rival(name, chunk) if name == "exp" else trials[chunk]
+    return [
+        f"`{name}`",
+        f"{seconds:.1f} s",
+        f"{processor:.1f} s",
+        f"{max(memory[: len(memory) // 2]) / 2**20:.0f}, {max(memory) / 2**20:.0f} MB",
+        f"{'≈ ' * (name != 'exp')}{best:.1f} s ({chunk:,})",
+        f"≈ {trials[2**20]:.0f} s",
+        f"{best / seconds:.1f}×",
+        f"{sweep['max_ulps']:.4g}",
+        f"{sweep['correctly_rounded'] / 2**32:.2%}",
+    ]
+
+
+if __name__ == "__main__":
+    header = (
+        "Function|Sweep|Its processor time|Peak RSS by halfway, and in all|NumPy, best chunk|NumPy, 2²⁰|"
+        "Faster than the best|Largest error, ulp|Correctly rounded"
+    )
+    print(table(header, [row(name) for name in sys.argv[1:] or FUNCTIONS]))
+    print(f"\n≈: from one chunk in {TRIAL}.")
