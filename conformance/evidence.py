@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from conformance.declarations import Variant
-from conformance.diagnosis import Explanation, applicable, lenient, loosest
+from conformance.diagnosis import Explanation, applicable, lenient
 from conformance.fits import Answer, Fit
 from conformance.graphs import Variants
 from conformance.references import rounding
+from conformance.references.arithmetic import loosest
 from conformance.reports.model import PASSING
 from conformance.trials import Trial
 

@@ -14,10 +14,11 @@ from conformance.calls import mapped
 from conformance.cases import Sample
 from conformance.causes import Cause
 from conformance.declarations import Arguments
-from conformance.diagnosis import Diagnosis, Explanation, loosest, storage_format
+from conformance.diagnosis import Diagnosis, Explanation, storage_format
 from conformance.elements import alone, everywhere, has_elements
 from conformance.fits import Answer
 from conformance.graphs import Variants
+from conformance.references.arithmetic import loosest
 from conformance.references.formats import FLOAT32, FORMATS, Array
 from conformance.references.rounding import OUTSIDE
 from conformance.signatures import Layout
