@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from conformance.errors import UsageError
     from conformance.identifying.api import identify
     from conformance.identifying.facts import Identity
+    from conformance.pairing.api import parity
     from conformance.references.ball import Refused
     from conformance.references.gpu.devices import NoDevice
     from conformance.references.truth import Undecided
     from conformance.reports.audits import Audit
+    from conformance.reports.pairs import Parity
     from conformance.testing.expectations import xfail
     from conformance.testing.items import as_test as as_test
     from conformance.verdicts import Verdict
@@ -27,6 +29,7 @@ __all__ = [
     "Check",
     "Identity",
     "NoDevice",
+    "Parity",
     "Refused",
     "Undecided",
     "UsageError",
@@ -37,6 +40,7 @@ __all__ = [
     "identify",
     "judge",
     "operator",
+    "parity",
     "reference",
     "xfail",
 ]
@@ -47,6 +51,7 @@ _HOMES = {
     "Check": "checking.outcome",
     "Identity": "identifying.facts",
     "NoDevice": "references.gpu.devices",
+    "Parity": "reports.pairs",
     "Refused": "references.ball",
     "Undecided": "references.truth",
     "UsageError": "errors",
@@ -56,6 +61,7 @@ _HOMES = {
     "check": "checking.api",
     "identify": "identifying.api",
     "operator": "custom",
+    "parity": "pairing.api",
     "xfail": "testing.expectations",
 }
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from conformance import __version__
-from conformance.arguments import audits, dumps, gates, kernels, surveys, sweeps
+from conformance.arguments import audits, dumps, gates, kernels, pairs, surveys, sweeps
 from conformance.errors import UsageError, unknown_name
 
 
@@ -31,7 +31,7 @@ def parsers() -> tuple[_Parser, dict[str, _Parser]]:
         command.set_defaults(handler=f"conformance.{handler}")
         return command
 
-    for group in (surveys, sweeps, kernels, dumps, audits, gates):
+    for group in (surveys, sweeps, kernels, dumps, audits, pairs, gates):
         group.declare(add)
     return parser, commands.choices
 

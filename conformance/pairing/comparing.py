@@ -1,0 +1,207 @@
+"""Judge each piece between the ties of a model and its port, on the caller's input and on probes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.pairing.dataflow import View
+from conformance.pairing.distances import distance, length
+from conformance.pairing.hearings import Account, Claim, Sight
+from conformance.pairing.layers import Judgement, module_of, needs_probes, steps_of
+from conformance.pairing.layouts import Layout
+from conformance.pairing.matching import Matcher, Tie, is_mask
+from conformance.pairing.misplacements import order_accounts, weight_accounts
+from conformance.pairing.pieces import Piece
+from conformance.pairing.ports import PortRun, Spot
+from conformance.pairing.replaying import Replay
+from conformance.references.formats import Array
+from conformance.reports.pairs import Difference, Layer, Parity, share
+
+# The root mean square of each probe. Epsilon shows on the first, and a curve's shape on the second.
+_PROBES = {"a small probe": 2.0**-9, "a large probe": 2.0}
+
+
+@dataclass
+class _Pass:
+    label: str
+    run: PortRun
+    replacements: Mapping[Spot, Array]
+    replay: Replay
+
+    def sight(self, tie: Tie) -> Sight:
+        fed = tie.feed and self.replacements.get(tie.feed.spot, self.run[tie.feed.spot])
+        replay = self.replay if tie.feed is None or fed is None else tie.feed.cut(self.replay, fed)
+        return Sight(self.label, replay, tie.array(self.run[tie.spot]), fed)
+
+    def advance(self, tie: Tie) -> None:
+        """A new input reaches only the module itself. Its caller still holds the old one."""
+        if tie.cuts:
+            passed = self.replacements.get(tie.spot) if tie.spot.is_output else None
+            self.replay = tie.cut(self.replay, self.run[tie.spot] if passed is None else passed)
+
+
+def _rescaled(array: Array, size: float) -> Array:
+    """By a power of two, so that nothing rounds."""
+    own = length(array) / math.sqrt(array.size)
+    return (array.astype(np.float64) * 2.0 ** round(math.log2(size / (own or size)))).astype(array.dtype)
+
+
+class Comparison:
+    def __init__(self, matcher: Matcher, rerun: Callable[[Mapping[Spot, Array]], PortRun]) -> None:
+        self.matcher, self.graph, self.run = matcher, matcher.graph, matcher.run
+        self.layers: list[Layer] = []
+        self.differences: list[Difference] = []
+        self.facts: list[tuple[str, str]] = []
+        self._passes = [_Pass("your input", self.run, {}, Replay()), *self._probes(rerun)]
+        for tie in matcher.ties:
+            self._judge_tie(tie)
+        self._judge_results()
+
+    def _probes(self, rerun: Callable[[Mapping[Spot, Array]], PortRun]) -> Iterator[_Pass]:
+        """Every layer gets a rescaled input in one run of the port, since each result is replaced too."""
+        run, ties = self.run, self.matcher.ties
+        spots = [tie.feed.spot for tie in ties if tie.feed]
+        # A module's second result may come from its first, which would no longer be the one at the cut.
+        spots += [
+            tie.spot for tie in ties if tie.spot.is_output and len(run.calls[tie.spot.call].outputs) == 1
+        ]
+        for label, size in _PROBES.items() if spots else ():
+            replacements = {spot: _rescaled(run[spot], size) for spot in spots if not is_mask(run[spot])}
+            probe = None
+            with suppress(Exception):  # the port may check its values, or branch on them
+                probe = rerun(replacements)
+            if probe and probe.spots == run.spots and all(probe[s].shape == run[s].shape for s in run.spots):
+                yield _Pass(label, probe, replacements, Replay())
+            else:
+                self.facts.append(("probes", f"The port takes another path on {label}, which was left out."))
+
+    def _judge_tie(self, tie: Tie) -> None:
+        real = self._passes[0].sight(tie)
+        piece, call = Piece(tie.view, real.replay), self.run.calls[tie.spot.call]
+        probes = self._passes[1:] if needs_probes(piece) else []
+        if tie.feed and not all(
+            tie.feed.view.value is leaf.value or leaf.value.is_given for leaf in piece.leaves
+        ):
+            probes = []  # PyTorch's side reads more than the module's input
+
+        def others() -> Iterator[Account]:
+            if tie.feed and real.fed is not None:
+                yield from order_accounts(module_of(piece), tie.feed, real.fed)
+            weights = {name: np.asarray(each) for name, each in call.weights.items()}
+            yield from weight_accounts(self.graph, piece, weights)
+
+        port = f"the {'result' if tie.spot.is_output else 'input'} of {call.name or 'the port'}"
+        if tie.cuts:
+            self._judge(piece, [real, *(each.sight(tie) for each in probes)], others, port)
+        else:
+            self._misfed(tie, real, port)
+        for each in self._passes:
+            each.advance(tie)
+
+    def _judge(
+        self, piece: Piece, sights: Sequence[Sight], others: Callable[[], Iterator[Account]], port: str
+    ) -> None:
+        layer = Layer(self.graph.place(module_of(piece)), port, steps_of(piece), "unjudged")
+        found = Judgement(piece, sights, others, layer)
+        claims = found.claims
+        if found.layer.state != "agrees" and all(each.cause == "unexplained" for each in claims):
+            claims = list(self._misshapen(piece)) or claims
+        self._add(found.layer, claims, found.evidence)
+
+    def _add(self, layer: Layer, claims: Sequence[Claim], evidence: str = "") -> None:
+        if claims:
+            causes = ", ".join(dict.fromkeys(each.cause for each in claims))
+            layer = layer._replace(name=self.graph.place(claims[0].module), state="differs", note=causes)
+        self.layers.append(layer)
+        self.differences += (
+            Difference(self.graph.place(module), cause, explanation, remedy, evidence, layer.port)
+            for module, cause, explanation, remedy in claims
+        )
+
+    def _misfed(self, tie: Tie, real: Sight, port: str) -> None:
+        """PyTorch's tensor is the port's too, but this layer is given another."""
+        module = self.matcher.partners[tie.spot.call][0].name
+        source = self.graph.place(tie.view.value.module) if tie.view.value.call else ""
+        text = f"In PyTorch it gets {f'a result of {source}' if source else 'the input'}, and in the port another array."
+        gap = distance(real.got, real.replay.array(tie.view))
+        layer = Layer(module, port, "", "differs", port_error=gap)
+        self._add(layer, [Claim(module, "other-input", text)], f"They are {share(gap)} of its size apart.")
+
+    def _misshapen(self, piece: Piece) -> Iterator[Claim]:
+        """The first layer in a piece whose result has another size spoils all that follows."""
+        for call, spot in self.matcher.misshapen:
+            if call.outputs[0].value in piece.own_steps:
+                text = f"Its result has shape {call.outputs[0].shape} in PyTorch and {self.run[spot].shape} in the port."
+                yield Claim(call.name, "other-shape", text, "Compare their sizes, strides and padding.")
+                return
+
+    def _judge_results(self) -> None:
+        replay, port = self._passes[0].replay, "the port's result"
+        for number, (view, position, layout) in enumerate(self.matcher.results()):
+            piece = Piece(view, replay)
+            if position is None or layout is None:
+                self._lacking(number, piece)
+                continue
+            got = layout.arranged(self.run.results[position], view.shape)
+            if not number:
+                gap = distance(got, Replay().array(view))
+                self.facts.append(("results", f"End to end, they differ by {share(gap)} of their size."))
+            if not view.value.is_float:
+                unlike = int(np.count_nonzero(got != replay.array(view)))
+                layer = Layer(self.graph.place(view.value.module), port, view.value.name, "agrees")
+                claim = Claim(
+                    view.value.module, "unexplained", f"{unlike} of {got.size} whole numbers differ."
+                )
+                self._add(layer, [claim] * bool(unlike))
+            elif not replay.covers(view) or distance(got, replay.array(view)):
+                self._judge_result(piece, got, position, layout)
+                replay = replay.cut(view, got)
+
+    def _judge_result(self, piece: Piece, got: Array, position: int, layout: Layout) -> None:
+        sights = [Sight("your input", piece.replay, got)]
+        for each in self._passes[1:] if needs_probes(piece) and len(self.run.results) == 1 else ():
+            sights.append(
+                Sight(each.label, each.replay, layout.arranged(each.run.results[position], got.shape))
+            )
+        self._judge(piece, sights, lambda: weight_accounts(self.graph, piece, {}), "the port's result")
+
+    def _lacking(self, number: int, piece: Piece) -> None:
+        shapes = ", ".join(str(each.shape) for each in self.run.results) or "no array"
+        text = f"PyTorch returns shape {piece.target.shape}, and the port returns {shapes}."
+        if number:
+            self.facts.append(
+                (
+                    "left out",
+                    f"PyTorch's result {number + 1}, of shape {piece.target.shape}, is not among the port's.",
+                )
+            )
+        else:
+            layer = Layer(self.graph.title, "the port's result", steps_of(piece), "differs")
+            self._add(layer, list(self._misshapen(piece)) or [Claim("", "other-shape", text)])
+
+    def _unmatched(self) -> dict[str, list[str]]:
+        """Modules with none inside, whose results were not compared on their own."""
+        replay, tied = self._passes[0].replay, self.matcher.tied
+
+        def is_tied(view: View) -> bool:
+            return view.value.call is None or replay.covers(view) or view in self.graph.outputs
+
+        ours = (
+            each.name for each in self.graph.calls if each.is_leaf and not any(map(is_tied, each.outputs))
+        )
+        theirs = (c.name for c in self.run.calls if c.is_leaf and not any(id(x) in tied for x in c.outputs))
+        return {"a": list(dict.fromkeys(filter(None, ours))), "b": list(dict.fromkeys(filter(None, theirs)))}
+
+    def result(self, title: str, note: str) -> Parity:
+        judged = [each for each in self.layers if each.state == "agrees" and each.budget]
+        facts = [*self.facts, *[("input", note)] * bool(note)]
+        if widest := max(judged, key=lambda each: each.budget or 0, default=None):
+            text = f"Of the layers that agree, {widest.name} has the widest: {share(widest.budget)} of its result."
+            facts.append(("budgets", text))
+        names = self.graph.title, "its port" if title in (self.graph.title, "the port") else title
+        return Parity(*names, None, self.differences, facts, layers=self.layers, unmatched=self._unmatched())

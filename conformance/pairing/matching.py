@@ -1,0 +1,191 @@
+"""Tie each array at the edge of a Flax module to the PyTorch tensor that it stands for.
+
+Each tie cuts the PyTorch graph: from then on it is run on the port's array. So an error is never passed on,
+and the next array is again near its counterpart. The distances here only choose where to cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from conformance.pairing.counterparts import counterparts
+from conformance.pairing.dataflow import Graph, ModuleCall, View
+from conformance.pairing.layouts import Layout, nearest_layout
+from conformance.pairing.ports import PortRun, Spot
+from conformance.pairing.replaying import Replay
+from conformance.references.formats import FORMATS, Array
+
+_NEAR = 1 / 16  # no unrelated tensor comes this near, and a small difference such as eps stays within it
+_REACH = 150  # values before and after the last cut, among which a tensor without a counterpart is sought
+
+
+class Found(NamedTuple):
+    view: View
+    layout: Layout
+    distance: float
+
+
+@dataclass(frozen=True)
+class Tie:
+    spot: Spot
+    view: View
+    layout: Layout
+    is_close: bool
+    cuts: bool = True  # if not, the PyTorch tensor is tied to another array already
+    feed: Tie | None = None  # the one input of the module that made it, if that has no modules inside
+
+    def array(self, given: Array) -> Array:
+        return self.layout.arranged(given, self.view.shape)
+
+    def cut(self, replay: Replay, given: Array) -> Replay:
+        return replay.cut(self.view, self.array(given))
+
+
+def _rounding(array: Array, view: View) -> float:
+    """About as far as two sound results of one layer lie apart."""
+    return max(4 * FORMATS[array.dtype].unit, 4 * FORMATS[view.value.stored].unit, 2**-15)
+
+
+def is_mask(array: Array) -> bool:
+    """Ports spell masks in many ways, and only what they do with them matters."""
+    return bool(((array == array.flat[0]) | (array == array.max()) | (array == array.min())).all())
+
+
+class Matcher:
+    def __init__(self, graph: Graph, run: PortRun, match: Mapping[str, str]) -> None:
+        self.graph, self.run, self.replay = graph, run, Replay()
+        self.partners = counterparts(graph, run, match)
+        self.ties: list[Tie] = []  # those that are to be judged, in order
+        self.misshapen: list[tuple[ModuleCall, Spot]] = []
+        self.tied: dict[int, Tie] = {}  # by the id of the port's array
+        self._forced = {name.replace("/", ".") for name in match.values()}
+        self._history: list[Layout] = []
+        self._frontier = 0
+        self._by_size: dict[int, list[View]] = {}
+        for view in graph.views:
+            if view.value.is_float and not view.value.weight:
+                self._by_size.setdefault(view.size, []).append(view)
+        for spot in run.spots:
+            if id(run.held(spot)) not in self.tied and (spot.is_output or not is_mask(run[spot])):
+                self._visit(spot)
+
+    def _found(self, array: Array, views: Iterable[View], replay: Replay | None = None) -> list[Found]:
+        wanted = ((view, (replay or self.replay).array(view)) for view in views if view.size == array.size)
+        return [Found(view, *nearest_layout(array, each, self._history)) for view, each in wanted]
+
+    def _pending(self, call: int) -> list[ModuleCall]:
+        """A module may run many times. Its next turn is the first whose result is not tied yet."""
+        turns: dict[tuple[str, int], ModuleCall] = {}
+        for each in self.partners[call]:
+            if not all(map(self.replay.covers, each.outputs)):
+                turns.setdefault((each.name, sum(view.size for view in each.outputs)), each)
+        return list(turns.values())
+
+    def _expected(self, spot: Spot) -> list[Found]:
+        views = (each.outputs if spot.is_output else each.inputs for each in self._pending(spot.call))
+        fresh = (view for each in views for view in each if not self.replay.covers(view))
+        return self._found(self.run[spot], dict.fromkeys(fresh))
+
+    def _visit(self, spot: Spot) -> None:
+        array, feed = self.run[spot], self._feed(spot)
+        found = self._by_value(spot) if spot.call or not spot.is_output else None
+        is_gross = found is None or found.distance > _NEAR
+        if is_gross and spot.is_output and spot.call and not self._is_absorbed(spot):
+            feed = self._forced_input(spot) or feed
+            inside = feed.cut(self.replay, self.run[feed.spot]) if feed else self.replay
+            expected = self._found(array, (each.view for each in self._expected(spot)), inside)
+            nearest = min(expected, key=lambda each: each.distance, default=None)
+            found = nearest if nearest and nearest.distance < 1 / 2 else next(iter(expected), None)
+            partners = [each for each in self._pending(spot.call) if each.is_leaf and each.outputs]
+            if not found and self.run.calls[spot.call].is_leaf and partners and not spot.position:
+                self.misshapen.append((partners[0], spot))
+        elif is_gross:
+            return
+        if found:
+            self._tie(spot, found, feed)
+
+    def _by_value(self, spot: Spot) -> Found | None:
+        array, expected = self.run[spot], self._expected(spot)
+        best = min(expected, key=lambda each: each.distance, default=None)
+        is_told = spot.is_output and self.run.calls[spot.call].name in self._forced
+        if is_told or is_mask(array) or (best and best.distance <= _rounding(array, best.view)):
+            return best
+        last = max([self._frontier + _REACH * (not expected), *(each.view.value.time for each in expected)])
+        views = [
+            view
+            for view in self._by_size.get(array.size, ())
+            if view.value.call is None or self._frontier - _REACH <= view.value.time <= last + 8
+        ]
+        others = [
+            each
+            for each in self._found(array, reversed(views))
+            if each.distance <= _rounding(array, each.view) or not self._is_known(each.view)
+        ]
+        other = min(others, key=lambda each: each.distance, default=None)
+        return other if other and (not best or other.distance < best.distance / 4) else best
+
+    def _is_known(self, view: View) -> bool:
+        return view.value.call is None or self.replay.covers(view)
+
+    def _is_absorbed(self, spot: Spot) -> bool:
+        """Whether a module around it still gives PyTorch's result, as if it only orders its channels otherwise."""
+        parent = self.run.calls[spot.call].parent
+        if self.run.calls[spot.call].name in self._forced:
+            return False
+        for _ in range(2):
+            if parent is None or not self.run.calls[parent].outputs:
+                break
+            outer = Spot(parent, True, 0)
+            if any(each.distance <= _rounding(self.run[outer], each.view) for each in self._expected(outer)):
+                return True
+            parent = self.run.calls[parent].parent
+        return False
+
+    def _lone_input(self, spot: Spot) -> Spot | None:
+        call = self.run.calls[spot.call]
+        return (
+            Spot(spot.call, False, 0) if spot.is_output and call.is_leaf and len(call.inputs) == 1 else None
+        )
+
+    def _feed(self, spot: Spot) -> Tie | None:
+        given = self._lone_input(spot)
+        tie = given and self.tied.get(id(self.run.held(given)))
+        return replace(tie, spot=given, feed=None) if given and tie else None
+
+    def _forced_input(self, spot: Spot) -> Tie | None:
+        """A layer whose result is far off may be right, and its input wrong."""
+        given, partners = self._lone_input(spot), self._pending(spot.call)
+        found = given and partners and self._found(self.run[given], partners[0].inputs[:1])
+        if not given or not found or found[0].distance <= _rounding(self.run[given], found[0].view):
+            return None
+        return replace(self._tie(given, found[0], None, judged=True), feed=None)
+
+    def _tie(self, spot: Spot, found: Found, feed: Tie | None, judged: bool = False) -> Tie:
+        array = self.run[spot]
+        is_close = found.distance <= _rounding(array, found.view)
+        tie = Tie(spot, found.view, found.layout, is_close, not self._is_known(found.view), feed)
+        self.tied.setdefault(id(self.run.held(spot)), tie)
+        self._history.append(found.layout)
+        if tie.cuts or judged:
+            self.ties.append(tie)
+        if tie.cuts:
+            self.replay = tie.cut(self.replay, array)
+            self._frontier = max(self._frontier, found.view.value.time)
+        return tie
+
+    def results(self) -> Sequence[tuple[View, int | None, Layout | None]]:
+        """For each of the model's outputs, which of the port's it is. Here no axes may be mixed."""
+        free, pairs = dict(enumerate(self.run.results)), []
+        for view in self.graph.outputs:
+            wanted = self.replay.array(view)
+            options = {
+                position: nearest_layout(each, wanted, self._history, keeps_axes=True)
+                for position, each in free.items()
+                if each.size == wanted.size and (each.dtype in FORMATS) == view.value.is_float
+            }
+            nearest = min(options, key=lambda position: options[position][1], default=None)
+            pairs.append((view, nearest, None if nearest is None else options[nearest][0]))
+            free.pop(nearest, None)  # type: ignore[arg-type]
+        return pairs
