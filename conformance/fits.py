@@ -23,7 +23,7 @@ from conformance.stacks import LARGEST, Stack
 from conformance.truths import Place, Reference, within_memory
 
 _EXCERPT = 2**16
-_WORTH_A_LOOK = 2**14  # elements of a call, from which a look at the worst one saves time
+_WORTH_A_LOOK = 2**11  # elements of a call, from which a look at the worst one saves time
 _NEAR = 16  # elements along an axis
 
 Mismatch = Literal["shape", "dtype", "refused", "invalid"]

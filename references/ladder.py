@@ -10,7 +10,7 @@ from conformance.references.evaluation import CompiledEvaluation
 from conformance.references.exact import PRECISIONS, ExactEvaluation
 from conformance.references.formats import FLOAT32
 from conformance.references.plain import PlainArrays
-from conformance.references.primitives import ADD, DIVIDE, SQRT, STORED
+from conformance.references.primitives import ADD, DIVIDE, EQUAL, SQRT, STORED
 from conformance.references.questions import Evaluation, Question
 from conformance.references.regions import work
 from conformance.references.rounding import MAYBE_INEXACT
@@ -43,7 +43,9 @@ _UPPER = (Rung(DOUBLE_DOUBLE_TIER), *(Rung(None, precision) for precision in PRE
 class _Traits(NamedTuple):
     largest: int
     kinds: set[type]
-    has_ties: bool  # results often lie exactly halfway, which only remainders can tell
+    has_ties: (
+        bool  # results often lie exactly halfway, or counts are compared, which only remainders can tell
+    )
     has_additions: bool  # in a sum or a scan
 
 
@@ -56,7 +58,9 @@ def _traits(root: Ball) -> _Traits:
         rounded = [each for each in steps if each.roundings and each is not STORED]
         has_long_sums = any(isinstance(node, Sum) and node.primitive.roundings for node in nodes)
         is_short = len(rounded) <= 2 and not has_long_sums and {DIVIDE, SQRT}.isdisjoint(rounded)
-        has_ties = is_basic and (is_short or not kinds.isdisjoint((Scan, Ordering)))
+        terms = [node.operands[0] for node in nodes if isinstance(node, Sum)]
+        has_tally = any(isinstance(each, Apply) and each.primitive is EQUAL for each in terms)
+        has_ties = is_basic and (is_short or has_tally or not kinds.isdisjoint((Scan, Ordering)))
         has_additions = any(isinstance(node, Sum | Scan) and node.primitive is ADD for node in nodes)
         root.memo[_Traits] = _Traits(max(node.size for node in nodes), kinds, has_ties, has_additions)
     return root.memo[_Traits]

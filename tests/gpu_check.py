@@ -20,11 +20,11 @@ from threadpoolctl import threadpool_limits
 from conformance.adapters.serve import one_line
 from conformance.calls import leaves
 from conformance.catalogue import OPERATORS
-from conformance.diagnosis import loosest
 from conformance.drawing import drawn_cases
 from conformance.fits import Answer
 from conformance.profiles import Profile
 from conformance.references import ladder
+from conformance.references.arithmetic import loosest
 from conformance.references.ball import Refused
 from conformance.references.cpu.threads import thread_count
 from conformance.references.gpu.devices import NoDevice, device_named, is_emulated

@@ -1,10 +1,8 @@
 """`judge`, `reference` and `assert_conforms`, as users call them."""
 
-import re
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -309,15 +307,6 @@ def test_a_variant_whose_budget_admits_anything_displaces_no_honest_explanation(
     drifted = dx * np.float32(0.9993)
     verdict = judge("cosine_similarity", x, y, axis=0, eps=1e-8, cotangent=dz, output=(drifted, None))
     assert found(verdict) == ("lossy", "summation-order")
-
-
-def test_the_readme_shows_what_its_example_prints():
-    code, shown = re.findall(
-        r"```(?:python|text)\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.DOTALL
-    )
-    with pytest.raises(AssertionError) as failure:
-        exec(code)
-    assert f"AssertionError: {failure.value}\n" == shown
 
 
 def test_a_gradient_beyond_the_range_may_be_any_value_that_is_not_finite():

@@ -88,9 +88,12 @@ def _sums_to_zero(arguments: Arguments, got: Array) -> Bounds | None:
     """A shift changes no variance. Where most of the gradient is on one side, centring must mend it."""
     if "where" in arguments or not got.size:
         return None
-    axes, wide = reduced_axes(arguments.get("axis"), got.ndim), np.asarray(got, np.float64)
-    bias = wide.mean(axes, keepdims=True)
-    room = np.where(abs(bias) > abs(wide).mean(axes, keepdims=True) / 2, abs(bias) / 2, np.inf)
+    axes, got = reduced_axes(arguments.get("axis"), got.ndim), np.asarray(got)
+    bias = got.mean(axes, np.float64, keepdims=True)
+    is_lopsided = abs(bias) > abs(got).mean(axes, np.float64, keepdims=True) / 2
+    if not is_lopsided.any():
+        return None
+    wide, room = got.astype(np.float64), np.where(is_lopsided, abs(bias) / 2, np.inf)
     return Bounds(wide - bias - room, wide - bias + room) if np.isfinite(wide).all() else None
 
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.calls import Call
-from conformance.diagnosis import Diagnosis, applicable, lenient, loosest
+from conformance.diagnosis import Diagnosis, applicable, lenient
 from conformance.errors import UsageError
 from conformance.fits import Answer
 from conformance.graphs import Variants, graph_of
-from conformance.references.arithmetic import Arithmetic
+from conformance.references.arithmetic import Arithmetic, loosest
 from conformance.references.ball import Refused
 from conformance.references.formats import FLOAT32, FORMATS, Array
 from conformance.references.questions import Question

@@ -11,6 +11,7 @@ from conformance.references.devices import Pass
 from conformance.references.primitives import ADD
 
 _WIDTH = 64  # running totals kept side by side: enough to hide the latency of a long step
+_LONG_ROW = 192  # from which a row is summed where it lies, and not gathered beside others
 
 
 def _box(extents: Sequence[int], room: int) -> list[int]:
@@ -29,7 +30,7 @@ def tile_of(work: Pass) -> tuple[list[int], int]:
     stage, (along, kept, rows_are_contiguous) = work.stage, work.axes()
     length = math.prod(stage.shape[axis] for axis in along)
     room = LANES
-    if rows_are_contiguous and length >= (LANES if stage.sums else _WIDTH):
+    if rows_are_contiguous and length >= (_LONG_ROW if stage.sums else _WIDTH):
         room = 1 if stage.sums else vector_lanes()  # a scan goes faster only with lines side by side
     elif rows_are_contiguous:
         room = max(_WIDTH, LANES // max(length, 1))
