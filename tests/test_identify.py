@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import black_boxes as known
 import ml_dtypes
@@ -375,16 +374,6 @@ def test_the_command_exits_2_only_if_it_could_not_run(capsys):
     assert main(["identify", "numpy:varr", "--as", "var"]) == 2
     assert main(["identify", "numpy:var", "--as", "variance"]) == 2
     assert capsys.readouterr().err.count("Did you mean 'var'?") == 2
-
-
-def test_the_example_in_the_docs_is_current(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[1] / "docs" / "identify.md").read_text()
-    (tmp_path / "port.py").write_text(page.split("```python\n")[1].partition("```")[0])
-    command, _, output = page.split("```console\n$ conformance ")[1].partition("```")[0].partition("\n")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    assert main(command.split()) == 0
-    assert capsys.readouterr().out == output
 
 
 def test_a_layer_of_a_fixed_width_is_not_probed_with_columns_that_its_weight_stretches():

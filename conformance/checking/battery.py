@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from conformance.cases import Sample
 from conformance.checking import patterns
 from conformance.checking.filling import other_layouts, recipe_names, sample_of, within
@@ -113,7 +111,8 @@ class Battery:
     def _laid_out(self, base: Sample) -> Iterator[Sample]:
         """Each array alone, so that a finding can say which."""
         for name, array in base.values.items():
-            samples = (base.relaid({name: layout}) for layout in other_layouts(np.ndim(array)))
+            rank = getattr(array, "ndim", 0)  # the cotangents of several results are left as they are
+            samples = (base.relaid({name: layout}) for layout in other_layouts(rank))
             yield from filter(self.limits.admits, samples)
 
 
