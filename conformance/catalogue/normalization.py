@@ -295,7 +295,11 @@ NORMALIZE = Operator(
     tensors=("mean", "stddev"),
     scalars=("mean", "stddev"),
     recipes=("vast_constant",),
-    staples=(staple((2, 3), axis=-1, eps=1e-5), staple((3, 2), axis=0, ddof=1)),
+    staples=(
+        staple((2, 3), axis=-1, eps=1e-5),
+        staple((3, 2), axis=0, ddof=1),
+        staple((2, 5), axis=-1, dtype="int8", scale=100.0),
+    ),
     shares=common.MANY_PARAMETERS,
     ragged=True,
     rounds_to_integers=True,

@@ -143,7 +143,7 @@ _MASKED: dict[str, Any] = {
     "tensors": ("where",),
     "order_proof": _unmasked,
     "shares": {"strided": 2},
-    "staples": (staple((7,), ddof=0), staple((2, 3), axis=(), ddof=0)),
+    "staples": (staple((7,), ddof=0), staple((2, 3), axis=(), ddof=0), staple((2, 5), axis=-1, ddof=1)),
 }
 
 VAR = Operator(
