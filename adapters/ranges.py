@@ -21,7 +21,8 @@ class Ranges:
         """Whether each block's outputs are constant. Of those that are, only one element is written."""
         is_constant = np.zeros(self._shared.shape[1:3], bool)
         for slot, start in enumerate(starts):
-            got = self._function(np.add(self._steps, start, out=self._bits).view(np.float32))
+            # Keeping the last result stops the allocator from handing its pages back after each slab.
+            got = self._last = self._function(np.add(self._steps, start, out=self._bits).view(np.float32))
             for output, array in enumerate(got if isinstance(got, (tuple, list)) else [got]):
                 bits = array.view(f"u{array.itemsize}")
                 same = is_constant[slot, output] = bits[0] == bits[-1] and bits.min() == bits.max()

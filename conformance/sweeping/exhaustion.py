@@ -18,6 +18,8 @@ from conformance.sweeping.streaming import BLOCK
 from conformance.sweeping.stretches import is_right_throughout
 from conformance.sweeping.tallies import NOTHING, Tally
 
+_PIECES = 64
+
 
 class Exhaustion:
     def __init__(self, tally: Tally) -> None:
@@ -50,6 +52,13 @@ class Exhaustion:
         got = np.concatenate([value for _, value in self._constant])
         first, last = starts.view(np.float32), (starts + np.uint32(BLOCK - 1)).view(np.float32)
         is_right = is_right_throughout(tally, first, last, got)
+        # A ball over a whole block is too wide where the function is steep.
+        for rest in np.array_split(np.flatnonzero(~is_right), len(got) * _PIECES // BLOCK + 1):
+            if rest.size:
+                lows = (starts[rest, None] + self._steps[:: BLOCK // _PIECES]).ravel()
+                ends = lows.view(np.float32), (lows + np.uint32(BLOCK // _PIECES - 1)).view(np.float32)
+                pieces = is_right_throughout(tally, *ends, np.repeat(got[rest], _PIECES))
+                is_right[rest] = pieces.reshape(-1, _PIECES).all(1)
         if proved := int(np.count_nonzero(is_right)):
             tally.counts.update(count=proved * (BLOCK - 2), correctly_rounded=proved * (BLOCK - 2))
             tally.add(np.concatenate([first[is_right], last[is_right]])[None], np.tile(got[is_right], 2))

@@ -29,6 +29,7 @@ from conformance.workers import Worker
 BLOCK = 2**18  # consecutive bit patterns in one call of the target
 BLOCKS = 2**32 // BLOCK
 _SLAB = 16  # blocks in one request
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Stopped(Exception):
@@ -92,9 +93,11 @@ def stream(
                 outputs = zip(memory, dtypes, is_constant, strict=True)
                 yield int(start), [data.view(dtype)[: 1 if same else BLOCK] for data, dtype, same in outputs]
 
+        # Stretches that are quick to judge and those that are slow take turns, so that nobody waits long.
+        firsts = sorted(range(0, len(blocks), _SLAB), key=lambda first: first // _SLAB * _GOLDEN % 1)
         pending: deque[tuple[int, Array, Future[Array]]] = deque()
         try:
-            for turn, first in enumerate(range(0, len(blocks), _SLAB)):
+            for turn, first in enumerate(firsts):
                 starts = np.array(blocks[first : first + _SLAB], np.uint32) * np.uint32(BLOCK)
                 pending.append((turn % slabs, starts, pool.submit(fill, turn % slabs, starts)))
                 if len(pending) == slabs:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from conformance.references.ball import Apply, Ball, Input, apply, walk
-from conformance.references.formats import Array
+from conformance.references.ball import Apply, Ball, Input, apply, constant, walk, where
+from conformance.references.formats import FORMATS, Array
 from conformance.references.primitives import BUDGET, Local, Primitive
 from conformance.references.questions import Question
 from conformance.references.rounding import INEXACT
@@ -42,7 +42,10 @@ def is_right_throughout(tally: Tally, first: Array, last: Array, got: Array) -> 
         if any(operand in rebuilt for operand in node.operands):
             rebuilt[node] = node.over((rebuilt.get(each, each) for each in node.operands), node.shape)
     inputs = bound.inputs | {middle: (low + high) / 2, radius: np.abs(high - low) / 2}  # both are exact
-    bound = bound._replace(root=rebuilt.get(bound.root, bound.root), inputs=inputs)
+    root = rebuilt.get(bound.root, bound.root)
+    if stored := FORMATS.get(got.dtype):  # far past overflow a ball may be wide, and still round one way
+        root = where(abs(root) > constant(2 * stored.largest), root * constant(np.inf), root)
+    bound = bound._replace(root=root, inputs=inputs)
     question = Question("compare", got.dtype, bound.arithmetic)
     flags = bound.answer(bound.rungs(question)[0], question, got).flags
     # A ball has no sign of zero, and none is centred on NaN.
