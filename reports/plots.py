@@ -21,6 +21,7 @@ Tick = tuple[float, str]  # position, text
 STYLES = 6  # of colour, dash and marker together
 SHADES = 6
 _MOST_TICKS = 6
+_LEAST = 1e-300  # span of an axis
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -41,7 +42,8 @@ class Axis:
         least, most = (float(values.min()), float(values.max())) if values.size else (1.0, 1.0)
         low = least if self.low is None else self.low
         high = most if self.high is None else self.high
-        if high <= low:
+        if high <= low + _LEAST:
+            low = min(max(low, _LEAST) if self.scale == "log" else low, 1 / _LEAST)
             high = 10 * low if self.scale == "log" else low + max(abs(low), 1.0)
         return replace(self, low=low, high=high)
 
@@ -157,7 +159,7 @@ def _draw(series: Series, x: Axis, y: Axis, style: int | None) -> Drawn:
         path += " " + _points(across[run[::-1]], floor[run[::-1]]) + "z" if series.kind == "band" else "h0"
     dots = [
         (float(across[at]), round(float(down[at]), 2), series.notes[at] if series.notes else "")
-        for at in (known if series.kind.endswith("dots") else ())
+        for at in (known.tolist() if series.kind.endswith("dots") else ())
     ]
     return Drawn(series.name, series.kind, style, path, dots)
 

@@ -79,7 +79,7 @@ class Sweep:
     no_right_answer: int
     non_finite: int
     beyond_budget: int
-    max_ulps: float
+    max_ulps: float | None  # None: no result is finite
     worst: Spot | None
     worst_normal: Spot | None
     causes: list[Share]

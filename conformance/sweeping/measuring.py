@@ -87,7 +87,7 @@ def is_open(flags: Array) -> Array:
 def counts_of(ulps: Array, flags: Array) -> Counter[str]:
     """By the fields of a `Sweep`."""
     is_closed = ~is_open(flags)
-    counts = {
+    counts: dict[str, int | np.integer] = {
         "count": flags.size,
         "correctly_rounded": flags.size - np.count_nonzero(flags & (INEXACT | MAYBE_INEXACT)),
         "undecided": np.count_nonzero((flags & MAYBE_INEXACT != 0) & is_closed),

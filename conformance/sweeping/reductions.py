@@ -90,12 +90,14 @@ class Reduction:
             for _ in range(2 if self.params.get("axis") == 0 else 1)
         ]
         first, second = (
-            np.stack(each, 1).squeeze().astype(self.dtype) for each in zip(*columns, strict=True)
+            np.asarray(np.stack(each, 1).squeeze(), self.dtype) for each in zip(*columns, strict=True)
         )
         inputs = [first, *[second] * (len(self.operator.inputs) - 1)]
         call = parse_call(self.operator, inputs, self.params, None)
         if self.gradient:
-            call = with_cotangent(call, lambda shape, dtype: random.uniform(0.5, 1.5, shape).astype(dtype))
+            call = with_cotangent(
+                call, lambda shape, dtype: np.asarray(random.uniform(0.5, 1.5, shape), dtype)
+            )
         return Sample(call, ordinariness=1.0 if family is LENGTH else 0.7)
 
 
@@ -185,7 +187,7 @@ def sweep(
                 composed=first.outcome.composed,
                 method="vectors",
                 **{key: counts[key] for key in COUNTS},
-                max_ulps=(worst and worst.ulps) or 0.0,
+                max_ulps=worst.ulps if worst else None,
                 worst=worst,
                 worst_normal=None,
                 causes=_shares(found, readings),

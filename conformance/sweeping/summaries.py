@@ -129,7 +129,7 @@ def _row(
         composed=composed,
         method=method,
         **{name: tally.counts[name] for name in COUNTS},
-        max_ulps=max(tally.worst.score, 0.0),
+        max_ulps=None if tally.worst.point is None else tally.worst.score,
         worst=_spot(tally, tally.worst, tally.worst.score),
         worst_normal=_spot(tally, tally.worst_normal, tally.worst_normal.score),
         causes=sorted(shares, key=lambda share: -share.count),
@@ -162,7 +162,7 @@ def _curves(tally: Tally) -> Iterator[Curve]:
             if not kept.size:
                 continue
             chosen = _highest(kept[np.argsort(x[kept])], x, profile.ulps, linear_below)
-            budget = _budget(tally, profile.values[chosen][None]) if len(function.swept) == 1 else []
+            budget = _budget(tally, profile.values[chosen][None]) if len(function.swept) == 1 else np.empty(0)
             yield Curve(
                 f"Against {name}{suffix}",
                 name,

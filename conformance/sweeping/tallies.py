@@ -108,7 +108,7 @@ class Tally:
         drawn = np.where(is_open(flags) | (is_lost & ~is_outside), np.float32(NOTHING), ulps)
         for profile, values in zip(self.profiles, points, strict=True):
             profile.add(values, drawn)
-        sized = np.where(is_lost, np.float32(NOTHING), drawn)
+        sized = np.where(is_lost | ~np.isfinite(got), np.float32(NOTHING), drawn)
         sizes = np.abs(points.astype(np.float64))
         is_subnormal = ((sizes > 0) & (sizes < FORMATS[function.dtype].smallest_normal)).any(0)
         normal = np.where(is_subnormal | (is_tiny & (ulps > 0)), np.float32(NOTHING), sized)
