@@ -20,26 +20,32 @@ import psutil
 import scipy.special
 from timing import table
 
-FUNCTIONS = {
-    "exp": np.exp,
-    "log": np.log,
-    "sin": np.sin,
-    "tanh": np.tanh,
-    "gelu": lambda x: x * scipy.special.ndtr(x),
-}
+
+def torch_gelu(x: np.ndarray) -> np.ndarray:
+    import torch
+
+    torch.set_num_threads(1)
+    return torch.nn.functional.gelu(torch.from_numpy(x)).numpy()
+
+
+# The target, its function, and the rival's reference. NumPy has no GELU.
+FUNCTIONS = {name: ("numpy", getattr(np, name), getattr(np, name)) for name in ("exp", "log", "sin", "tanh")}
+FUNCTIONS["gelu"] = "torch", torch_gelu, lambda x: x * scipy.special.ndtr(x)
 CHUNKS = [2**12, 2**13, 2**14, 2**15, 2**16, 2**20]
 TRIAL = 64  # one chunk in so many, to choose their size
 
 
 def rival(name: str, chunk: int, stride: int = 1) -> float:
     """Seconds for all inputs, from one chunk in `stride`."""
-    function, steps = FUNCTIONS[name], np.arange(chunk, dtype=np.uint32)
+    (_, function, reference), steps = FUNCTIONS[name], np.arange(chunk, dtype=np.uint32)
+    function(steps.view(np.float32))
     started = time.perf_counter()
     with np.errstate(all="ignore"):
         for start in range(0, 2**32, chunk * stride):
             x = (steps + np.uint32(start)).view(np.float32)
-            true = function(x.astype(np.float64)).astype(np.float32)
-            np.testing.assert_array_max_ulp(function(x), true, maxulp=2**32)
+            true = reference(x.astype(np.float64)).astype(np.float32)
+            with suppress(AssertionError):  # where one side alone is NaN
+                np.testing.assert_array_max_ulp(function(x), true, maxulp=2**32)
     return (time.perf_counter() - started) * stride
 
 
@@ -58,7 +64,7 @@ def ours(name: str, *words: str) -> tuple[float, float, list[int], dict]:
             "conformance",
             "sweep",
             name,
-            "--target=numpy",
+            f"--target={FUNCTIONS[name][0]}",
             f"--out={out}",
             *words,
         ]
