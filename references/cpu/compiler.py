@@ -190,8 +190,8 @@ class _Printer:
         if self.form.kept:
             whole = code.value(f"sub i64 %count, {code.value('urem i64 %count, %width')}")
             starts = [str(n * self.lanes) for n in range(self.form.kept)]
-            old = {start: self.load(total, self.words, start) for start in starts}
-            totals = {start + plane: value for start in starts for plane, value in old[start].items()}
+            first = {start: self.load(total, self.words, start) for start in starts}
+            totals = {start + plane: value for start in starts for plane, value in first[start].items()}
 
             def at(start: str) -> dict[str, str]:
                 return {plane: totals[start + plane] for plane in self.words}
@@ -202,7 +202,7 @@ class _Printer:
                         new = self.added(at(start), row, start, is_whole=True)
                         totals |= {start + plane: value for plane, value in new.items()}
                 for start in starts:
-                    self.keep(code.value(f"sub i64 %width, {start}"), at(start), old[start], start)
+                    self.keep(code.value(f"sub i64 %width, {start}"), at(start), first[start], start)
         with code.loop(whole, "%count", "%width") as row:
             length = code.least("%width", code.value(f"sub i64 %count, {row}"))
             with code.loop(0, length, self.lanes) as lane:
