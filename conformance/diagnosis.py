@@ -344,6 +344,8 @@ class Diagnosis:
             or (rival.variants[1:] and not self._is_minimal(rival))
         ):
             return False
+        if ZERO_GRADIENT in rival.variants and (excuse := self.excuse()) and excuse.variants:
+            return False  # a customary formula such as 1 - y² gives exact zeros too, where it saturates
         gain = answer.relative_error(
             answer.compare(rival.variants, rival.arithmetic)
         ) / answer.relative_error(answer.fit)

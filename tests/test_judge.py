@@ -319,3 +319,13 @@ def test_a_gradient_beyond_the_range_may_be_any_value_that_is_not_finite():
         ).passed
 
     assert [passes(each) for each in (-np.inf, np.nan, -1e308)] == [True, True, False]
+
+
+def test_a_saturated_gradient_is_not_taken_for_a_missing_one():
+    def grade_of_zeros(*values):
+        x = np.float16(values)
+        verdict = conformance.judge("tanh", x, output=np.zeros_like(x), cotangent=np.ones_like(x))
+        return verdict.grade, verdict.cause
+
+    assert grade_of_zeros(5) == ("lossy", "gradient-from-output")
+    assert grade_of_zeros(5, 1) == ("wrong", "zero-gradient")
