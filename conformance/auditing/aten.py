@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from conformance.calls import leaves, mapped
 
 Tensor: TypeAlias = Any
+
+# Their schemas hide from autograd that they share their input's memory.
+_UNDECLARED_VIEWS = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"])
 
 
 def tensors_in(nested: Any) -> Iterator[Tensor]:
@@ -22,6 +26,19 @@ def floats_in(nested: Any) -> Iterator[Tensor]:
     return (each for each in tensors_in(nested) if each.is_floating_point())
 
 
+def tensors_within(given: Any) -> Iterator[Tensor]:
+    """Of what a module takes or returns, which may hold mappings and dataclasses too."""
+    for each in tree_leaves(given):
+        if isinstance(each, torch.Tensor):
+            yield each
+        elif is_dataclass(each):
+            yield from tensors_within([getattr(each, field.name, None) for field in fields(each)])
+
+
+def floats_within(given: Any) -> Iterator[Tensor]:
+    return (each for each in tensors_within(given) if each.is_floating_point())
+
+
 def is_plain(kind: Any) -> bool:
     """A subclass that has its own dispatch only wraps other tensors."""
     return kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
@@ -30,6 +47,7 @@ def is_plain(kind: Any) -> bool:
 def is_dense(tensor: Tensor) -> bool:
     """Whether its values lie in a storage, at its strides."""
     is_odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_neg()
+    is_odd = is_odd or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     return tensor.layout is torch.strided and is_plain(type(tensor)) and not is_odd
 
 
@@ -68,7 +86,8 @@ class AtenCall:
     @property
     def is_view(self) -> bool:
         """Whether it only describes the same memory in another way."""
-        return bool(self.operator.is_view or torch.Tag.inplace_view in self.operator.tags)
+        is_declared = self.operator.is_view or torch.Tag.inplace_view in self.operator.tags
+        return bool(is_declared or self.name in _UNDECLARED_VIEWS)
 
     @property
     def is_random(self) -> bool:

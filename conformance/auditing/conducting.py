@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 import conformance
-from conformance.auditing.aten import AtenCall, Tensor, floats_in, is_dense, tensors_in
+from conformance.auditing.aten import AtenCall, Tensor, floats_in, floats_within, is_dense, tensors_within
+from conformance.auditing.backwards import checking_backwards
 from conformance.auditing.grading import grade_call
 from conformance.auditing.promises import Promises
-from conformance.auditing.shadows import Shadows, Widenings
+from conformance.auditing.shadows import Methods, Shadows
 from conformance.auditing.state import Backups, restored
 from conformance.auditing.tallies import Tallies
 from conformance.auditing.translation import Untranslated, computes
@@ -28,10 +29,14 @@ class _Auditor:
         self.backups, self.tallies = backups, Tallies()
         self.shadows = Shadows(dtype, model.parameters(), self.tallies.errors_of)
         self.watcher = Watcher(model, self._on_call, on_exit=self._on_exit)
-        self.promises = Promises(
-            lambda what, graded: self.tallies.note_finding(self.watcher.frame, what, graded)
+        self.promises = Promises(lambda: self.watcher.frame, self.tallies)
+        self.methods = Methods(
+            lambda tensor: self.shadows.widen(tensor, self.watcher.frame), self._on_exposure
         )
-        self.widenings = Widenings(lambda tensor: self.shadows.widen(tensor, self.watcher.frame))
+
+    def _on_exposure(self, tensor: Tensor) -> None:
+        with unwatched():
+            self.shadows.expose(tensor)
 
     def _on_call(self, call: AtenCall, frame: Frame) -> Any:
         if call.is_view:
@@ -53,12 +58,12 @@ class _Auditor:
 
     def _on_exit(self, frame: Frame, output: Any) -> None:
         with unwatched():
-            self.shadows.close(frame, floats_in(tree_leaves(output)))
+            self.shadows.close(frame, floats_within(output))
 
 
 def _check(model: Any, given: Any) -> Any:
     """Returns the model's dtype."""
-    tensors = [*model.parameters(), *tensors_in(tree_leaves(given)), *model.buffers()]
+    tensors = [*model.parameters(), *tensors_within(given), *model.buffers()]
     if any(torch.nn.parameter.is_lazy(each) for each in tensors):
         raise UsageError("The model has lazy parameters, which an audit would create. Call it once first.")
     if any(each.is_meta for each in tensors):
@@ -79,7 +84,7 @@ def _pull(output: Any, backward: bool | Loss) -> tuple[Tensor, Tensor]:
         output = backward(output)
     elif isinstance(output, Mapping) and output.get("loss") is not None:
         output = output["loss"]
-    first = next((each for each in floats_in(tree_leaves(output)) if each.requires_grad), None)
+    first = next((each for each in floats_within(output) if each.requires_grad), None)
     if first is None:
         raise UsageError("No output has a gradient. Unfreeze a parameter, or give an input requires_grad.")
     with unwatched():
@@ -96,10 +101,11 @@ def conduct(
         if backward:
             inputs, keywords = tree_map(_as_leaf, (inputs, keywords))
         auditor = _Auditor(model, dtype, backups)
-        with auditor.promises.checking(model), auditor.watcher.watching(), auditor.widenings:
-            output = model(*inputs, **keywords)
+        with auditor.promises.checking(model), auditor.watcher.watching(), auditor.methods:
+            with checking_backwards(lambda: auditor.watcher.frame, auditor.tallies):
+                output = model(*inputs, **keywords)
             if backward:
-                leaves = (*model.parameters(), *tensors_in(tree_leaves((inputs, keywords))))
+                leaves = (*model.parameters(), *tensors_within((inputs, keywords)))
                 loss, cotangent = _pull(output, backward)
                 if loss.ndim:  # what overflows in 16 bits hangs on the cotangent's size, which we made up
                     auditor.shadows.end_forecasts()
@@ -108,7 +114,7 @@ def conduct(
                 with unwatched():
                     auditor.shadows.hand_over(floats_in(gradients), None)
         with unwatched():
-            first = next(filter(is_dense, floats_in(tree_leaves(output))), None)
+            first = next(filter(is_dense, floats_within(output)), None)
             error = None if first is None else auditor.shadows.total_error(first)
             layers = auditor.tallies.layers()
     if not layers:

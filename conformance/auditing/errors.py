@@ -11,6 +11,8 @@ import torch
 
 from conformance.auditing.aten import Tensor
 
+MOST_ROUNDINGS = 2**8  # an own error of this many unit roundoffs has cost a third of float32's digits
+
 
 def is_mask(values: Tensor, dtype: Any) -> Tensor:
     """Minus infinity, or the dtype's lowest number, which stands for it."""

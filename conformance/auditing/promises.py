@@ -10,13 +10,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+from torch.nn.modules.module import _global_forward_hooks, register_module_forward_hook
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 from conformance import causes
 from conformance.auditing.answers import answer_to
-from conformance.auditing.aten import AtenCall, Tensor, floats_in, is_dense
+from conformance.auditing.aten import AtenCall, Tensor, floats_within, is_dense
 from conformance.auditing.grading import Graded, graded, have_equal_bits
+from conformance.auditing.state import restored
+from conformance.auditing.tallies import Tallies
 from conformance.auditing.translation import Step, Untranslated, computes, translate
 from conformance.auditing.watching import Frame, Watcher, unwatched
 from conformance.causes import Cause
@@ -25,17 +28,18 @@ from conformance.errors import UsageError
 HOOKED = Cause(
     "changed-by-hook",
     "convention",
-    "A forward hook changes the layer's result.",
+    "A hook changes the layer's input or its result.",
     "Remove the hook, unless that is meant.",
 )
 REDEFINED = Cause(
     "redefined-layer",
     "convention",
-    "The layer's forward is replaced by one that computes nearly the same, but not within the budget.",
+    "The layer's forward is replaced by one whose result is outside the budget of the original.",
     "Compare it with the forward that it replaces.",
 )
 # A result that shares no leading digit with the class's is plainly meant to be another function.
 _NEAR = 0.1
+_STANDARD_TENSORS = {"weight", "bias", "running_mean", "running_var", "num_batches_tracked"}
 
 
 def _promised(module: Any) -> Any:
@@ -47,6 +51,11 @@ def _promised(module: Any) -> Any:
     if base.forward not in (type(module).forward, torch.nn.Module.forward):
         return base
     return type(module) if "forward" in vars(module) else None
+
+
+def _copied(argument: Any) -> Any:
+    is_tensor = isinstance(argument, torch.Tensor)
+    return argument.clone(memory_format=torch.contiguous_format) if is_tensor else argument
 
 
 def _only_step(module: Any, base: Any, inputs: list[Any]) -> tuple[Step, Tensor] | None:
@@ -61,8 +70,10 @@ def _only_step(module: Any, base: Any, inputs: list[Any]) -> tuple[Step, Tensor]
         return result
 
     try:
-        with _disable_current_modes(), torch.no_grad(), Watcher(module, record):
-            plain = base.forward(module, *inputs)
+        with _disable_current_modes(), torch.no_grad(), restored(module):
+            copies = list(map(_copied, inputs))
+            with Watcher(module, record):
+                plain = base.forward(module, *copies)
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError, Untranslated):
         return None  # a subclass may take other arguments
     return (steps[0], plain) if len(steps) == 1 and isinstance(plain, torch.Tensor) else None
@@ -72,71 +83,120 @@ def _distance(got: Tensor, plain: Tensor) -> float:
     return float(torch.dist(got.double(), plain.double()) / plain.double().norm())
 
 
-def _against_class(step: Step, plain: Tensor, output: Tensor) -> Graded | None:
+def _is_another_function(module: Any, base: Any, output: Tensor, plain: Tensor) -> bool:
+    """A subclass may mean to be one. A patch on a layer of the class itself has no such excuse."""
+    if type(module) is base:
+        return False
+    is_near = _distance(output, plain) < _NEAR
+    return not (is_near or torch.isclose(output, plain, rtol=_NEAR).double().mean() > 1 - _NEAR)
+
+
+def _against_class(
+    module: Any, base: Any, promise: tuple[Step, Tensor] | None, output: Any
+) -> Graded | str | None:
+    """A string is the reason why it is not judged."""
+    if not (promise and isinstance(output, torch.Tensor) and output.is_floating_point() and is_dense(output)):
+        return None
+    step, plain = promise
     first, *rest = step.outputs
     assert first is not None
     if (output.shape, output.dtype) != (plain.shape, plain.dtype) or have_equal_bits(output, plain):
         return None
     if not have_equal_bits(first.flatten(), plain.flatten()):
         return None
-    answer = answer_to(step.giving(output.reshape(first.shape), *rest))
-    found = graded(answer)
+    if {*module._parameters, *module._buffers} - _STANDARD_TENSORS and type(module) is not base:
+        return "a subclass replaces it, and has tensors of its own"
+    found = graded(answer_to(step.giving(output.reshape(first.shape), *rest)))
     if found.cause.name == causes.NARROW_INTERMEDIATES.name:  # a layer written out in 16 bits has them
         return found._replace(cause=causes.NARROW_INTERMEDIATES)
     if found.passed or found.names_a_fault:
         return found
-    if not _distance(output, plain) < _NEAR:
-        return None
+    if _is_another_function(module, base, output, plain):
+        return "a subclass replaces it by another function"
     return found if found.is_guess else found._replace(cause=REDEFINED)
 
 
-def _dense_floats(output: Any) -> list[Tensor]:
-    return list(filter(is_dense, floats_in(tree_leaves(output))))
+def _widened(argument: Any) -> Any:
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    return argument.to(torch.float32 if argument.is_floating_point() else argument.dtype, copy=True)
+
+
+def _in_float32(module: Any, base: Any, inputs: list[Any]) -> Graded | str | None:
+    """16-bit steps would excuse a fault of some per cent. In float32 it has nowhere to hide."""
+    tensors = {name: _widened(each) for name, each in (*module.named_parameters(), *module.named_buffers())}
+    with restored(module), _reparametrize_module(module, tensors):
+        try:
+            output = module.forward(*map(_widened, inputs))
+        except Exception:  # the user's code, on a dtype that it never promised to take
+            return None
+        found = _against_class(module, base, _only_step(module, base, list(map(_widened, inputs))), output)
+    if isinstance(found, Graded) and (found.passed or found.cause.name == causes.NARROW_ARITHMETIC.name):
+        return None  # the same function, perhaps with its 16-bit steps spelt out
+    return found
+
+
+def _dense_floats(given: Any) -> list[Tensor]:
+    return list(filter(is_dense, floats_within(given)))
 
 
 class Promises:
-    """`report` takes what was checked, in place of a call's name, and its grade."""
-
-    def __init__(self, report: Callable[[str, Graded], None]) -> None:
-        self._report = report
+    def __init__(self, frame: Callable[[], Frame], tallies: Tallies) -> None:
+        self._frame, self._tallies = frame, tallies
         self._inputs: dict[Any, list[Any]] = {}
-        self._outputs: dict[Any, list[Tensor]] = {}
+        self._unhooked: dict[Any, list[Tensor]] = {}  # what a module's hooks were given
 
     @contextmanager
     def checking(self, model: Any) -> Iterator[None]:
         with ExitStack() as undo:
+            is_global = bool(_global_forward_hooks)  # these run before each module's own
+            if is_global:
+                first = undo.enter_context(register_module_forward_hook(self._keep_unhooked))
+                _global_forward_hooks.move_to_end(first.id, last=False)  # type: ignore[attr-defined]
             for module in model.modules():
-                if module._forward_hooks:
-                    undo.enter_context(module.register_forward_hook(self._keep_output, prepend=True))
+                if isinstance(module, torch.jit.ScriptModule):
+                    continue
+                if module._forward_pre_hooks:
+                    undo.enter_context(module.register_forward_pre_hook(self._keep_unhooked, prepend=True))
+                    undo.enter_context(module.register_forward_pre_hook(self._check_hooks))
+                if module._forward_hooks and not is_global:
+                    undo.enter_context(module.register_forward_hook(self._keep_unhooked, prepend=True))
+                if module._forward_hooks or is_global:
                     undo.enter_context(module.register_forward_hook(self._check_hooks))
-                if not isinstance(module, torch.jit.ScriptModule) and _promised(module):
+                if _promised(module):
                     undo.enter_context(module.register_forward_pre_hook(self._keep_inputs))
                     undo.enter_context(module.register_forward_hook(self._check_class, prepend=True))
             yield
 
-    def _keep_output(self, module: Any, inputs: Any, output: Any) -> None:
+    def _keep_unhooked(self, module: Any, *given: Any) -> None:
+        """The last of a hook's arguments is what it may replace: the inputs before, and the output after."""
         with unwatched():
-            self._outputs[module] = [each.clone() for each in _dense_floats(output)]
+            self._unhooked[module] = [each.clone() for each in _dense_floats(given[-1])]
 
-    def _check_hooks(self, module: Any, inputs: Any, output: Any) -> None:
+    def _check_hooks(self, module: Any, *given: Any) -> None:
+        what = "forward hook" if given[1:] else "forward pre-hook"
         with unwatched():
-            for plain, got in zip(self._outputs.pop(module), _dense_floats(output), strict=False):
+            for plain, got in zip(self._unhooked.pop(module), _dense_floats(given[-1]), strict=False):
                 if got.shape == plain.shape and not have_equal_bits(got.to(plain), plain.to(got).to(plain)):
                     evidence = f"It moves by {_distance(got.to(plain.device), plain):.2g} of its size."
-                    return self._report("forward hook", Graded(HOOKED, True, 0.0, evidence))
+                    found = Graded(HOOKED, True, 0.0, evidence)
+                    return self._tallies.note_finding(self._frame(), what, found)
 
     def _keep_inputs(self, module: Any, inputs: tuple[Any, ...]) -> None:
         with unwatched():
-            self._inputs[module] = [
-                each.clone(memory_format=torch.contiguous_format) if isinstance(each, torch.Tensor) else each
-                for each in inputs
-            ]
+            self._inputs[module] = list(map(_copied, inputs))
 
-    def _check_class(self, module: Any, inputs: Any, output: Any) -> None:
-        base = _promised(module)
-        promise = _only_step(module, base, self._inputs.pop(module))
-        if promise and isinstance(output, torch.Tensor) and output.is_floating_point():
-            with unwatched(), suppress(Untranslated, UsageError):
-                if found := _against_class(*promise, output):
-                    evidence = f"Its result is held against that of {base.__name__}.forward."
-                    self._report(f"as {base.__name__}", found._replace(evidence=evidence))
+    def _check_class(self, module: Any, _: Any, output: Any) -> None:
+        base, inputs = _promised(module), self._inputs.pop(module)
+        evidence = f"Its result is held against that of {base.__name__}.forward"
+        promise = _only_step(module, base, inputs)  # under the caller's autocast
+        with unwatched(), suppress(Untranslated, UsageError):
+            found = _against_class(module, base, promise, output)
+            is_open = isinstance(found, Graded) and found.cause.name and output.itemsize == 2
+            if is_open and (wide := _in_float32(module, base, inputs)):
+                found, evidence = wide, f"{evidence}, with both run in float32"
+            if isinstance(found, str):
+                self._tallies.note_doubt(self._frame(), f"{base.__name__}.forward", found)
+            elif found:
+                found = found._replace(evidence=f"{evidence}.")
+                self._tallies.note_finding(self._frame(), f"as {base.__name__}", found)

@@ -46,6 +46,7 @@ class _Shadows:
     flats: dict[Lane, Tensor] = field(default_factory=dict)
     is_widened: bool = False  # the owner asked for float32, which a 16-bit run would honour
     measured: set[object] = field(default_factory=set)  # the views that have been handed over
+    exposed: Tensor | None = None  # its bytes as last seen, if code outside PyTorch can write them
 
     def pass_to(self, frame: Frame | None) -> None:
         if frame is not self.owner:
@@ -59,6 +60,10 @@ def _like(tensor: Tensor, flat: Tensor) -> Tensor:
 
 def _whole(tensor: Tensor) -> Tensor:
     return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    return _whole(tensor).view(torch.uint8)
 
 
 def _flat(real: Tensor, shadow: Tensor) -> Tensor:
@@ -122,6 +127,22 @@ class Shadows:
         is_derived = bool(found and found.owner is frame and found.is_widened)
         return is_derived or tensor.untyped_storage() in self._widened[frame]
 
+    def expose(self, tensor: Tensor) -> None:
+        """From now on NumPy, or a kernel of the user's own, may write to it unseen."""
+        if (found := self._found(tensor)) and found.exposed is None:
+            found.exposed = _bytes(tensor).clone()
+
+    def _drop_if_stale(self, tensor: Tensor) -> None:
+        found = self._found(tensor)
+        if found and found.exposed is not None and not torch.equal(found.exposed, _bytes(tensor)):
+            self.restarts.add("a write from outside PyTorch")
+            self._of[tensor.untyped_storage()] = _Shadows(tensor.dtype)
+            self.expose(tensor)
+
+    def _forget(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in filter(is_dense, tensors):
+            self._of.pop(tensor.untyped_storage(), None)
+
     def _claim(self, tensor: Tensor, frame: Frame) -> _Shadows:
         found = self._of[tensor.untyped_storage()] = self._found(tensor) or _Shadows(tensor.dtype)
         found.pass_to(frame)
@@ -132,6 +153,10 @@ class Shadows:
     def before(self, call: AtenCall, frame: Frame) -> None:
         """Measure what it takes from other modules, and shadow what it will overwrite."""
         self.hand_over(call.tensors, frame)
+        for tensor in filter(is_dense, call.written):
+            if tensor.untyped_storage() in self._of and not self._found(tensor):
+                self._forget([tensor])
+                self.restarts.add("a write to a tensor's bits")
         for tensor in filter(is_dense, floats_in(call.written)):
             flats = self._claim(tensor, frame).flats
             for lane in self._lanes:
@@ -141,6 +166,9 @@ class Shadows:
 
     def after(self, call: AtenCall, result: Any, frame: Frame) -> None:
         inputs = list(floats_in(call.tensors))
+        for tensor in call.written:
+            if (found := self._found(tensor)) and found.exposed is not None:
+                found.exposed = _bytes(tensor).clone()
         if call.name in ALLOCATIONS or not any(True for _ in floats_in([result, call.written])):
             return
         is_computed = computes(call, result)
@@ -150,8 +178,7 @@ class Shadows:
             is_widened = any(self._is_widened(each, frame) for each in inputs)
             self._follow(*stand_in(call, result), frame, is_widened)
         except (RuntimeError, TypeError, ValueError):  # such as a kernel that takes no float64
-            for tensor in filter(is_dense, floats_in(call.written)):
-                self._of.pop(tensor.untyped_storage(), None)
+            self._forget(call.written)
             if not call.is_random:
                 self.restarts.add(call.name)
             return
@@ -205,6 +232,7 @@ class Shadows:
     def hand_over(self, tensors: Iterable[Tensor], taker: Frame | None) -> None:
         """A module's error is measured on what leaves it: its results, and its children's inputs."""
         for tensor in tensors:
+            self._drop_if_stale(tensor)
             found = self._found(tensor)
             view = found and (tensor.shape, tensor.stride(), tensor.storage_offset())
             if not found or not (owner := found.owner) or owner is taker or view in found.measured:
@@ -231,6 +259,7 @@ class Shadows:
 
     def total_error(self, tensor: Tensor) -> float | None:
         """Against the float64 run."""
+        self._drop_if_stale(tensor)
         found, errors = self._found(tensor), Errors()
         if not found or CARRIED not in found.flats:
             return None
@@ -239,12 +268,15 @@ class Shadows:
         return errors.share("total") if errors.unit > math.ulp(1.0) else None
 
 
-class Widenings(TorchFunctionMode):  # type: ignore[misc]
-    """In a float32 model, `x.float()` never reaches the dispatcher. In a 16-bit one it would matter."""
+_EXPOSING = (torch.Tensor.numpy, torch.Tensor.data_ptr, torch.Tensor.__array__, torch.Tensor.__dlpack__)
 
-    def __init__(self, note: Callable[[Tensor], None]) -> None:
+
+class Methods(TorchFunctionMode):  # type: ignore[misc]
+    """What never reaches the dispatcher: `x.float()` in a float32 model, and taking a tensor's address."""
+
+    def __init__(self, on_widening: Callable[[Tensor], None], on_exposure: Callable[[Tensor], None]) -> None:
         super().__init__()
-        self._note = note
+        self._on_widening, self._on_exposure = on_widening, on_exposure
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
@@ -252,5 +284,7 @@ class Widenings(TorchFunctionMode):  # type: ignore[misc]
             function in (torch.Tensor.to, torch.Tensor.type)
             and any(each is torch.float32 for each in (*args, *(kwargs or {}).values()))
         ):
-            self._note(result)
+            self._on_widening(result)
+        elif function in _EXPOSING:
+            self._on_exposure(args[0])
         return result

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from conformance.auditing.aten import AtenCall
-from conformance.auditing.errors import Errors
+from conformance.auditing.errors import MOST_ROUNDINGS, Errors
 from conformance.auditing.grading import Graded
 from conformance.auditing.watching import Frame
 from conformance.causes import Cause
@@ -28,7 +28,6 @@ LOSES_DIGITS = Cause(
     "Each call is within its budget, but together they lose digits: by cancellation, or by a narrower dtype.",
     "Keep this layer in a wider dtype, or use a stable formula.",
 )
-_MOST_ROUNDINGS = 2**8  # an own error of this many unit roundoffs has cost a third of float32's digits
 _FORMATS = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -43,6 +42,7 @@ class _Tally:
     grades: Counter[str] = field(default_factory=Counter)  # of its calls
     conclusive: int = 0
     unjudged: Counter[tuple[str, str]] = field(default_factory=Counter)
+    doubts: Counter[tuple[str, str]] = field(default_factory=Counter)  # unjudged, but no ATen calls
     found: dict[tuple[str, str], AuditFinding] = field(default_factory=dict)
 
     def finding(self, call: str, cause: Cause, evidence: str) -> AuditFinding:
@@ -55,7 +55,7 @@ class _Tally:
             return found
         if self.errors.loses_range:
             return [*found, self.finding("", OUT_OF_RANGE, "")]
-        if not self.backward and not self.unjudged and own > _MOST_ROUNDINGS * self.errors.unit:
+        if not self.backward and not self.unjudged and own > MOST_ROUNDINGS * self.errors.unit:
             evidence = (
                 f"Its own error is {own:.2g}, or {own / self.errors.unit:,.0f} roundings of its result."
             )
@@ -106,6 +106,9 @@ class Tallies:
     def note_unjudged(self, frame: Frame, call: AtenCall, reason: str) -> None:
         self._tally(frame).unjudged[call.name, reason] += 1
 
+    def note_doubt(self, frame: Frame, what: str, reason: str) -> None:
+        self._tally(frame).doubts[what, reason] += 1
+
     def note_call(self, frame: Frame, call: AtenCall, graded: Graded) -> None:
         tally = self._tally(frame)
         tally.grades[graded.cause.grade] += 1
@@ -139,5 +142,5 @@ class Tallies:
         return [
             Unjudged(each.name, each.backward, call, reason, count)
             for each in self._of.values()
-            for (call, reason), count in each.unjudged.items()
+            for (call, reason), count in (each.doubts + each.unjudged).items()
         ]

@@ -69,6 +69,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
                     undo.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                     undo.enter_context(module.register_forward_hook(self._leave, always_call=True))
             undo.enter_context(torch.autograd.set_multithreading_enabled(False))
+            undo.enter_context(torch.compiler.set_stance("force_eager"))  # or it would compile our hooks
             with self:
                 yield
 

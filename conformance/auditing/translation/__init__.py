@@ -17,12 +17,12 @@ RULES: dict[str, Rule] = elementwise.RULES | reductions.RULES | norms.RULES | pr
 
 ALLOCATIONS = frozenset(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"])
 # These only move or repeat values that exist already.
-_COPIED = """_unsafe_view as_strided_scatter cat clone constant_pad_nd copy diag_embed diagonal_backward eye
+_COPIED = """as_strided_scatter cat clone constant_pad_nd copy diag_embed diagonal_backward eye
 fill flip full full_like gather im2col index index_copy index_fill index_select lift_fresh_copy masked_fill
 masked_scatter masked_select new_full new_ones new_zeros ones ones_like pixel_shuffle pixel_unshuffle
 reflection_pad1d reflection_pad2d repeat repeat_interleave replication_pad1d replication_pad2d roll
-scalar_tensor select_backward select_scatter slice_backward slice_scatter stack tril triu unsafe_split
-unsafe_split_with_sizes where zero zeros zeros_like"""
+scalar_tensor select_backward select_scatter slice_backward slice_scatter stack tril triu where
+zero zeros zeros_like"""
 _COPIES = frozenset(_COPIED.split())
 
 
