@@ -117,6 +117,22 @@ def test_16_bit_steps_excuse_only_the_same_function(correction, causes):
     assert blamed(audit(model.bfloat16(), x.bfloat16())) == causes
 
 
+def test_a_patch_on_several_calls_is_compared_or_else_listed():
+    class Steps(nn.Module):
+        def forward(self, x):
+            return x * (1 + torch.erf(x / 2**0.5)) / 2
+
+    inner, x = network()
+    model = nn.Sequential(Steps(), Steps(), inner)
+    model[0].forward, model[1].forward = F.gelu, lambda x: F.gelu(x, approximate="tanh")
+    inner.forward = lambda x: nn.Sequential.forward(inner, x) * 1.02
+    found = audit(model, x)
+    assert (blamed(found), doubted(found)) == (
+        [("1", False, "redefined-layer")],
+        [("2", "Sequential.forward")],
+    )
+
+
 def test_pre_hooks_and_global_hooks_are_named_where_they_change_something():
     model, x = network()
     model[0].register_forward_pre_hook(lambda module, inputs: inputs[0].clone())

@@ -14,7 +14,7 @@ import torch
 from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
 
 from conformance.auditing.aten import Tensor, floats_in, is_dense, tensors_in
-from conformance.auditing.errors import MOST_ROUNDINGS
+from conformance.auditing.errors import MOST_DISTANCE
 from conformance.auditing.grading import Graded
 from conformance.auditing.state import restored
 from conformance.auditing.tallies import Tallies
@@ -27,7 +27,6 @@ BACKWARD_DIFFERS = Cause(
     "A custom autograd Function's backward is not the derivative of its forward.",
     "Mend its backward, unless that is meant. torch.autograd.gradcheck shows the elements.",
 )
-_MOST_DISTANCE = MOST_ROUNDINGS * 2.0**-24  # it may hold steps in float32, whatever it is given
 _STEP = 2.0**-12  # of a central difference, which only has to tell two slopes apart
 
 
@@ -88,7 +87,7 @@ class _Rerun:
         got, true = (self.gradients(loss(each)) for each in (results, self.results(_forward, self.inputs)))
         kept = _flat(true).isfinite()
         gap, size = (_flat(got) - _flat(true))[kept].norm(), _flat(true)[kept].norm()
-        if gap <= _MOST_DISTANCE * size:
+        if gap <= MOST_DISTANCE * size:
             return 0.0
         is_flat = any(mine.any() and not plain.any() for mine, plain in zip(got, true, strict=True))
         if is_flat or any(torch.equal(results[0], each) for each in self.inputs.values()):

@@ -12,6 +12,8 @@ import torch
 from conformance.auditing.aten import Tensor
 
 MOST_ROUNDINGS = 2**8  # an own error of this many unit roundoffs has cost a third of float32's digits
+# Between two float64 runs of one function, either of which may hold steps in float32.
+MOST_DISTANCE = MOST_ROUNDINGS * 2.0**-24
 
 
 def is_mask(values: Tensor, dtype: Any) -> Tensor:
