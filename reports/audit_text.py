@@ -79,7 +79,7 @@ def narrow_formats(audit: Audit) -> dict[str, tuple[list[Layer], list[Layer]]]:
     return {
         name: ([each for each in audit.layers if name in each.overflows], worst(audit, error_in(name)))
         for name in audit.layers[0].in_16_bits
-        if name != audit.dtype
+        if any(each.in_16_bits[name] is not None or name in each.overflows for each in audit.layers)
     }
 
 

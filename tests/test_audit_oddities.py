@@ -176,3 +176,21 @@ def test_a_custom_backward_is_held_to_its_forward(forward, slope, outcome, dtype
     assert blamed(found) == [("1", True, "backward-differs")] * (outcome == "named")
     assert doubted(found) == [("1", "Custom.backward")] * (outcome == "listed")
     assert "apply" not in vars(torch.autograd.function._SingleLevelFunction)
+
+
+def test_shapes_flags_generators_and_memory_written_through_numpy_are_put_back():
+    def meddling(inner, x):
+        x.numpy()[:] += 1
+        inner.requires_grad_(False)
+        return inner(x.unsqueeze_(0) + sum(torch.randn(48, generator=generator) for _ in range(2)))
+
+    (model, x), generator = network(), torch.Generator()
+    values, state = x.clone(), generator.get_state()
+    assert audit(Applying(meddling, model), x).passed
+    assert torch.equal(x, values) and torch.equal(generator.get_state(), state)
+    assert all(each.requires_grad for each in model.parameters())
+
+
+def test_no_forecast_is_made_where_nothing_was_measured():
+    ragged = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)], layout=torch.jagged)
+    assert "overflow" not in str(audit(nn.Linear(4, 4), ragged))

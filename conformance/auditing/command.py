@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from conformance.auditing.api import audit
 from conformance.calls import dtype_named
 from conformance.checking.libraries import LIBRARIES
 from conformance.checking.loading import is_theirs, load, their_traceback
@@ -84,8 +83,10 @@ def main(arguments: Namespace) -> int:
                 lambda each: each.to(wanted),
                 (model, inputs, keywords),
             )
+        from conformance.auditing.conducting import conduct  # which needs PyTorch
+
         with _blamed("The model"):
-            found = audit(model, *inputs, backward=arguments.backward, strict=arguments.strict, **keywords)
+            found = conduct(model, tuple(inputs), keywords, arguments.backward, arguments.strict)
     page = found.write(arguments.out)
     print(json.dumps(found.to_data(), indent=1) if arguments.json else f"{found}\n\nReport: {page}")
     return 0 if found.passed else 1 if found.failures else 2

@@ -36,6 +36,8 @@ class _Auditor:
 
     def _on_exposure(self, tensor: Tensor) -> None:
         with unwatched():
+            if not isinstance(tensor, torch.nn.Parameter):  # or all weights might be copied
+                self.backups.keep([tensor])
             self.shadows.expose(tensor)
 
     def _on_call(self, call: AtenCall, frame: Frame) -> Any:
@@ -43,6 +45,7 @@ class _Auditor:
             return call.run()
         with unwatched():
             self.backups.keep(call.written)
+            self.backups.keep_generator(call.named.get("generator"))
             self.shadows.before(call, frame)
             before = call.preserved()
         result = call.run()
@@ -97,7 +100,8 @@ def conduct(
     model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any], backward: bool | Loss, strict: bool
 ) -> Audit:
     dtype = _check(model, (inputs, keywords))
-    with torch.inference_mode(False), torch.set_grad_enabled(bool(backward)), restored(model) as backups:
+    restoring = restored(model, tensors_within((inputs, keywords)))
+    with torch.inference_mode(False), torch.set_grad_enabled(bool(backward)), restoring as backups:
         if backward:
             inputs, keywords = tree_map(_as_leaf, (inputs, keywords))
         auditor = _Auditor(model, dtype, backups)
