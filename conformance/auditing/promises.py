@@ -192,7 +192,7 @@ class Promises:
             is_global = bool(_global_forward_hooks)  # these run before each module's own
             if is_global:
                 first = undo.enter_context(register_module_forward_hook(self._keep_unhooked))
-                _global_forward_hooks.move_to_end(first.id, last=False)  # type: ignore[attr-defined]
+                _global_forward_hooks.move_to_end(first.id, last=False)
             for module in model.modules():
                 if isinstance(module, torch.jit.ScriptModule):
                     continue
