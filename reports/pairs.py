@@ -93,7 +93,8 @@ class Parity:
         """The layers that were not judged, by the reason."""
         found: dict[str, list[str]] = {}
         for layer in self.unjudged:
-            found.setdefault(layer.note, []).append(layer.name)
+            size = f" (off by {share(layer.port_error)})" * bool(layer.port_error)
+            found.setdefault(layer.note, []).append(layer.name + size)
         return found
 
     @property

@@ -15,12 +15,13 @@ from conformance.pairing.hearings import Account, Claim, Sight
 from conformance.pairing.layers import Judgement, module_of, needs_probes, steps_of
 from conformance.pairing.layouts import Layout
 from conformance.pairing.matching import Matcher, Tie, is_mask
-from conformance.pairing.misplacements import order_accounts, weight_accounts
+from conformance.pairing.misplacements import exchanges, order_accounts, weight_accounts
 from conformance.pairing.pieces import Piece
 from conformance.pairing.ports import PortRun, Spot
 from conformance.pairing.replaying import Replay
 from conformance.references.formats import Array
 from conformance.reports.pairs import Difference, Layer, Parity, share
+from conformance.reports.wording import first_few
 
 # The root mean square of each probe. Epsilon shows on the first, and a curve's shape on the second.
 _PROBES = {"a small probe": 2.0**-9, "a large probe": 2.0}
@@ -57,6 +58,7 @@ class Comparison:
         self.layers: list[Layer] = []
         self.differences: list[Difference] = []
         self.facts: list[tuple[str, str]] = []
+        self._extras: list[str] = []  # the shapes of results that only PyTorch returns
         self._passes = [_Pass("your input", self.run, {}, Replay()), *self._probes(rerun)]
         for tie in matcher.ties:
             self._judge_tie(tie)
@@ -90,10 +92,12 @@ class Comparison:
             probes = []  # PyTorch's side reads more than the module's input
 
         def others() -> Iterator[Account]:
-            if tie.feed and real.fed is not None:
-                yield from order_accounts(module_of(piece), tie.feed, real.fed)
+            for leaf in piece.leaves if tie.feed else ():
+                if real.fed is not None and not leaf.value.weight and leaf.size == real.fed.size:
+                    yield from order_accounts(module_of(piece), leaf, real.fed)
             weights = {name: np.asarray(each) for name, each in call.weights.items()}
             yield from weight_accounts(self.graph, piece, weights)
+            yield from exchanges(module_of(piece), piece)
 
         port = f"the {'result' if tie.spot.is_output else 'input'} of {call.name or 'the port'}"
         if tie.cuts:
@@ -126,8 +130,9 @@ class Comparison:
     def _misfed(self, tie: Tie, real: Sight, port: str) -> None:
         """PyTorch's tensor is the port's too, but this layer is given another."""
         module = self.matcher.partners[tie.spot.call][0].name
-        source = self.graph.place(tie.view.value.module) if tie.view.value.call else ""
-        text = f"In PyTorch it gets {f'a result of {source}' if source else 'the input'}, and in the port another array."
+        made = tie.view.value
+        source = f"a result of {self.graph.place(made.module)}" if made.call else "the model's input"
+        text = f"In PyTorch it gets {source}, and in the port another array."
         gap = distance(real.got, real.replay.array(tie.view))
         layer = Layer(module, port, "", "differs", port_error=gap)
         self._add(layer, [Claim(module, "other-input", text)], f"They are {share(gap)} of its size apart.")
@@ -136,8 +141,12 @@ class Comparison:
         """The first layer in a piece whose result has another size spoils all that follows."""
         for call, spot in self.matcher.misshapen:
             if call.outputs[0].value in piece.own_steps:
-                text = f"Its result has shape {call.outputs[0].shape} in PyTorch and {self.run[spot].shape} in the port."
-                yield Claim(call.name, "other-shape", text, "Compare their sizes, strides and padding.")
+                ours, theirs, module = call.outputs[0], self.run[spot], call.name
+                for view, array in zip(call.inputs[:1], self.run.calls[spot.call].inputs, strict=False):
+                    if view.size != array.size:
+                        ours, theirs, module = view, array, view.value.module
+                text = f"It gives shape {ours.shape} in PyTorch and {theirs.shape} in the port."
+                yield Claim(module, "other-shape", text, "Compare their sizes, strides and padding.")
                 return
 
     def _judge_results(self) -> None:
@@ -158,7 +167,7 @@ class Comparison:
                     view.value.module, "unexplained", f"{unlike} of {got.size} whole numbers differ."
                 )
                 self._add(layer, [claim] * bool(unlike))
-            elif not replay.covers(view) or distance(got, replay.array(view)):
+            elif not replay.covers(view) or distance(got.astype(view.value.stored), replay.array(view)):
                 self._judge_result(piece, got, position, layout)
                 replay = replay.cut(view, got)
 
@@ -174,12 +183,7 @@ class Comparison:
         shapes = ", ".join(str(each.shape) for each in self.run.results) or "no array"
         text = f"PyTorch returns shape {piece.target.shape}, and the port returns {shapes}."
         if number:
-            self.facts.append(
-                (
-                    "left out",
-                    f"PyTorch's result {number + 1}, of shape {piece.target.shape}, is not among the port's.",
-                )
-            )
+            self._extras.append(str(piece.target.shape))
         else:
             layer = Layer(self.graph.title, "the port's result", steps_of(piece), "differs")
             self._add(layer, list(self._misshapen(piece)) or [Claim("", "other-shape", text)])
@@ -191,15 +195,21 @@ class Comparison:
         def is_tied(view: View) -> bool:
             return view.value.call is None or replay.covers(view) or view in self.graph.outputs
 
-        ours = (
-            each.name for each in self.graph.calls if each.is_leaf and not any(map(is_tied, each.outputs))
-        )
+        working = (each for each in self.graph.calls if each.is_leaf and each.outputs != each.inputs)
+        ours = (each.name for each in working if not any(map(is_tied, each.outputs)))
         theirs = (c.name for c in self.run.calls if c.is_leaf and not any(id(x) in tied for x in c.outputs))
         return {"a": list(dict.fromkeys(filter(None, ours))), "b": list(dict.fromkeys(filter(None, theirs)))}
 
     def result(self, title: str, note: str) -> Parity:
         judged = [each for each in self.layers if each.state == "agrees" and each.budget]
         facts = [*self.facts, *[("input", note)] * bool(note)]
+        if absorbed := list(dict.fromkeys(self.matcher.absorbed)):
+            text = "give other values than their counterparts, which the modules around them make up for."
+            facts.append(("inside", f"In the port, {first_few(absorbed, 6)} {text}"))
+        if self._extras:
+            facts.append(("left out", f"Only PyTorch also returns shapes {first_few(self._extras, 4)}."))
+        if partly := [each.name for each in self.layers if each.note.startswith("Only on")]:
+            facts.append(("probes", f"{first_few(partly, 6)} agree on your input, but not on a rescaled one."))
         if widest := max(judged, key=lambda each: each.budget or 0, default=None):
             text = f"Of the layers that agree, {widest.name} has the widest: {share(widest.budget)} of its result."
             facts.append(("budgets", text))

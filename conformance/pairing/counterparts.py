@@ -91,9 +91,12 @@ def counterparts(graph: Graph, run: PortRun, match: Mapping[str, str]) -> list[l
         found += [each for each in steps if call.is_leaf and own and prints[each] == own]
         found += [each for each in alike if not call.is_leaf]
         named = [each for each in graph.calls if _plain(each.name) == _plain(call.name)]
-        # Where the weights say which is which, a name or a place in the order must not say otherwise.
+
+        def may_be(other: ModuleCall) -> bool:
+            return prints[other] == own or _count(other.weights) == _count(call.weights)
+
         guesses = (*named, *filter(None, [by_order.get(call)]))
-        found += [each for each in guesses if not call.is_leaf or prints[each] == own]
+        found += [each for each in guesses if not call.is_leaf or may_be(each)]
         return list(dict.fromkeys(found))
 
     return list(map(likeliest, run.calls))

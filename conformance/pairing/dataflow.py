@@ -15,6 +15,9 @@ from conformance.references.ball import Ball, Shape
 from conformance.references.formats import DType
 
 
+ORDERINGS = ("sort", "topk")  # they copy elements, and return their indices too
+
+
 class Window(NamedTuple):
     """The arguments of `as_strided`."""
 
@@ -75,6 +78,7 @@ class Value:
     moves: bool = False  # whether the call only copies elements
     formula: Formula | None = None
     gap: str = ""  # why a call that computes has no formula
+    part_of: str = ""  # the call that was taken apart into this one and others
     weight: str = ""  # the name of the parameter or buffer
 
     @property

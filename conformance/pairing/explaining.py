@@ -11,9 +11,15 @@ from conformance.pairing.distances import residual
 from conformance.pairing.hearings import Account, Claim, Hearing
 from conformance.pairing.rewritings import activations, is_elementwise, lone_input
 from conformance.pairing.suspects import Refit, Step, Suspect, additions, resizings
+from conformance.references.formats import Array
 
 _MOST_CHANGES, _BEAM, _MOST_STEPS, _SECANT_STEPS = 3, 2, 80, 8
+# A budget is a worst case, and a small change can hide in it. A result that is this many times as far from
+# the truth as PyTorch's gets a search for a cause. It differs only if an account is as much nearer again.
+SUSPICIOUS = 8
 _AS_NEAR = 2  # times PyTorch's own error: no other account could fit better
+# One search may read so many elements, which takes some ten seconds. Even a tiny step counts for many.
+_MOST_WORK, _STEP_WORK, _LEAST_EVALUATIONS = 2**30, 2**15, 40
 _LEAST_DISTINCT = 8  # results, or a free number would fit them by chance
 
 
@@ -48,6 +54,8 @@ def _suspects(hearing: Hearing, base: Account, others: Callable[[], Iterable[Acc
 class _Search:
     def __init__(self, hearing: Hearing) -> None:
         self.hearing = hearing
+        sizes = (math.prod(each.shape) for each in (*hearing.piece.own_steps, *hearing.piece.leaves))
+        self._most_evaluations = max(_MOST_WORK // sum(size + _STEP_WORK for size in sizes), _LEAST_EVALUATIONS)
         self.before = self.excesses(hearing.original)
         # Where the difference shows best, most accounts fail at once.
         self.plainest = hearing.sights[int(np.argmax(self.before))]
@@ -55,14 +63,14 @@ class _Search:
     def excesses(self, account: Account) -> list[float]:
         """For each input, the port's distance from the account, in units of a sound result's."""
         hearing = self.hearing
-        return [max(hearing.gap(account, each) / hearing.noise[each], 1) for each in hearing.sights]
+        return [max(hearing.gap(account, each) / hearing.noise(each), 1) for each in hearing.sights]
 
     def refitted(self, base: Account, refit: Refit) -> Account | None:
         """By the secant method from the best start, and then with the fewest digits that fit as well."""
         hearing, sight = self.hearing, self.plainest
-        known: dict[float, np.ndarray] = {}  # type: ignore[type-arg]
+        known: dict[float, Array] = {}
 
-        def apart(number: float) -> np.ndarray:  # type: ignore[type-arg]
+        def apart(number: float) -> Array:
             if number not in known:
                 known[number] = residual(sight.got, hearing.true(base.plus(refit.account(number)), sight))
             return known[number]
@@ -91,6 +99,8 @@ class _Search:
         """Those that bring the port nearer."""
         bar = self.hearing.gap(base, self.plainest) * 0.99
         for suspect in _suspects(self.hearing, base, others):
+            if self.hearing.evaluations > self._most_evaluations:
+                return
             change = self.refitted(base, suspect) if isinstance(suspect, Refit) else suspect
             made = {(each.module, each.cause) for each in base.claims}
             if change and made.isdisjoint((each.module, each.cause) for each in change.claims):
@@ -103,17 +113,20 @@ def explanation(
     hearing: Hearing, readings: Sequence[Account], others: Callable[[], Iterable[Account]], gain: float
 ) -> Account | None:
     """`readings` are PyTorch's own piece. An account must come `gain` times nearer the port than they do."""
-    search, beam = _Search(hearing), list(readings)
+    search, beam, best = _Search(hearing), list(readings), None
+    bar = max(search.before) / gain
     for _ in range(_MOST_CHANGES):
         found = []
         for base in beam:
             for account, excesses in search.changes(base, others):
-                is_nearer = max(excesses) * gain <= max(search.before)
-                if is_nearer and max(excesses) <= _AS_NEAR and hearing.holds(account):
+                if max(excesses) <= min(bar, _AS_NEAR) and hearing.holds(account):
                     return account
-                found.append((sum(map(math.log, excesses)), is_nearer, account))
-        found.sort(key=lambda each: each[0])
-        beam = [account for _, _, account in found[:_BEAM]]
-        if confirmed := next((each for _, near, each in found[:_BEAM] if near and hearing.holds(each)), None):
-            return confirmed
-    return None
+                found.append((sum(map(math.log, excesses)), max(excesses), account))
+        found = sorted(found, key=lambda each: each[0])[:_BEAM]
+        beam = [account for _, _, account in found]
+        for _, excess, account in found:
+            if excess <= bar and hearing.holds(account):
+                # A further change may hide in the budget, and must earn its place as the first did.
+                best, bar, beam = account, excess / SUSPICIOUS, [account] * (excess > SUSPICIOUS)
+                break
+    return best

@@ -87,10 +87,13 @@ class Hearing:
         # Neither the order of a sum nor the rounding of each step in the arrays' own format is a difference.
         self.arithmetic = Arithmetic(steps, sums, any_order=True, limits="none" if is_plain else "inputs")
         self._compositions: dict[tuple[Account, Manner], Composition] = {}
+        self._own_errors: dict[Sight, float] = {}
+        self.evaluations = 0
         self._truths: dict[tuple[Account, Manner, Sight], _QuickTruth] = {}
 
     def composition(self, account: Account, manner: Manner = "customary") -> Composition:
         if (account, manner) not in self._compositions:
+            self._compositions = {key: each for key, each in self._compositions.items() if key[0] is self.original}
             made = Composition(self.piece, account.edits, manner, self.narrow, self._widened)
             self._compositions[account, manner] = made
         return self._compositions[account, manner]
@@ -107,6 +110,7 @@ class Hearing:
 
     def _estimate(self, account: Account, sight: Sight, question: Question) -> Array:
         truth = self._truth(account, "customary", sight)
+        self.evaluations += 1
         return truth.estimate(self.composition(account).root, question)
 
     def true(self, account: Account, sight: Sight) -> Array:
@@ -125,12 +129,14 @@ class Hearing:
         return length(widths) / (length(self.true(self.original, sight)) or math.inf)
 
     def own_error(self, sight: Sight) -> float:
-        return distance(sight.replay.array(self.piece.target), self.true(self.original, sight))
+        if sight not in self._own_errors:
+            own = sight.replay.array(self.piece.target)
+            self._own_errors[sight] = distance(own, self.true(self.original, sight))
+        return self._own_errors[sight]
 
-    @cached_property
-    def noise(self) -> dict[Sight, float]:
-        """How far from the truth a sound result is: PyTorch's own, or one rounding."""
-        return {each: max(self.own_error(each), FORMATS[self.narrow].unit) for each in self.sights}
+    def noise(self, sight: Sight) -> float:
+        """How far from the truth a sound result is: as PyTorch's own, or by one rounding."""
+        return max(self.own_error(sight), FORMATS[self.narrow].unit)
 
     def flags(
         self, account: Account, manner: Manner, sight: Sight, got: Array, flushes: bool = False

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from os.path import commonprefix
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -12,31 +11,33 @@ import numpy as np
 from conformance.auditing.translation import Untranslated
 from conformance.catalogue import OPERATORS
 from conformance.pairing.distances import distance
-from conformance.pairing.explaining import explanation
+from conformance.pairing.explaining import SUSPICIOUS, explanation
 from conformance.pairing.hearings import Account, Claim, Hearing, Sight
-from conformance.pairing.pieces import Piece
+from conformance.pairing.pieces import Manner, Piece
 from conformance.pairing.rewritings import rewriting
 from conformance.references.formats import FORMATS
 from conformance.reports.pairs import Layer, share
 from conformance.reports.wording import first_few
 
 _LINEAR = ("add", "affine", "conv2d", "conv_transpose2d", "matmul", "cast")  # a rescaled input shows no more
-# A budget is a worst case, and a small change can hide in it. A result that is this many times as far from
-# the truth as PyTorch's gets a search for a cause. It differs only if an account is as much nearer again.
-_SUSPICIOUS = 8
-_BEYOND_CHANCE = 256  # as far as this and unexplained, it does not count as agreeing
+# A wide budget proves little. So far off, in times PyTorch's error or as a share of the result, and within
+# the budget, a result is neither a difference nor a pass.
+_BEYOND_CHANCE, _PLAINLY_OFF = 256, 1 / 16
 _ONE_PASS = next(each.cause for each in OPERATORS["var"].variants if each.cause.name == "one-pass-variance")
 
 
 def module_of(piece: Piece) -> str:
     """The innermost module that holds all of its steps."""
     steps = [each for each in piece.own_steps if not each.moves] or [piece.target.value]
-    return ".".join(commonprefix([each.module.split(".") for each in steps]))
+    levels = zip(*(each.module.split(".") for each in steps), strict=False)
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def steps_of(piece: Piece) -> str:
     steps = [each for each in piece.own_steps if not each.moves] or [piece.target.value]
-    names = Counter(each.formula.operator.name if each.formula else each.name for each in steps)
+    names = dict.fromkeys(
+        each.part_of or (each.formula.operator.name if each.formula else each.name) for each in steps
+    )
     return first_few([name.replace("affine", "linear") for name in names], 6)
 
 
@@ -91,53 +92,55 @@ class Judgement:
         return bool(self._hearing.fitting_manner(self._hearing.original, sight, own))
 
     def _judge(self) -> None:
-        hearing, real, module = self._hearing, self._real, module_of(self._piece)
-        original = hearing.original
-        hearing.sights = [each for each in hearing.sights if each is real or hearing.own_error(each) < 1 / 8]
+        hearing, real, original = self._hearing, self._real, self._hearing.original
+        # Which element a step picks can hang on the values, and then a probe has another definition.
+        usual = SUSPICIOUS * hearing.noise(real)
+        hearing.sights = [each for each in hearing.sights if hearing.noise(each) <= usual or self._is_sound(each)]
         gaps = {each: hearing.gap(original, each) for each in hearing.sights}
-        self.layer = self.layer._replace(
-            error=hearing.own_error(real), port_error=gaps[real], budget=hearing.budget(real)
-        )
+        sizes = {"error": hearing.own_error(real), "port_error": gaps[real], "budget": hearing.budget(real)}
+        self.layer = self.layer._replace(**sizes)  # type: ignore[arg-type]
         manners = {each: hearing.fitting_manner(original, each) for each in hearing.sights}
-        suspicious = [each for each in hearing.sights if gaps[each] > _SUSPICIOUS * hearing.noise[each]]
+        suspicious = [each for each in hearing.sights if gaps[each] > SUSPICIOUS * hearing.noise(each)]
         readings = [original]
         if (suspicious or not all(manners.values())) and (other := rewriting(hearing)):
             readings.insert(0, other)
-            manners = {
-                each: manner or hearing.fitting_manner(other, each) for each, manner in manners.items()
-            }
+            manners = {each: known or hearing.fitting_manner(other, each) for each, known in manners.items()}
         outside = [each for each, manner in manners.items() if not manner and self._is_sound(each)]
-        narrower = self._narrower(module)
-        if (outside or suspicious) and (
-            account := explanation(hearing, readings, self._others, 2 if outside else _SUSPICIOUS)
-        ):
-            self._differs([*account.claims, *narrower], (outside or suspicious)[0])
-        elif outside:
+        shown, losses = outside or suspicious, list(self._losses(manners[real], gaps[real]))
+        if shown and (account := explanation(hearing, readings, self._others, 2 if outside else SUSPICIOUS)):
+            self._differs([*account.claims, *losses], shown[0])
+        elif real in outside or (outside and real.fed is not None):
             text = f"Its steps ({self.layer.steps}) give other results, and no known change explains them."
-            self._differs([Claim(module, "unexplained", text), *narrower], outside[0])
-        elif narrower:
-            self._differs(narrower, real)
-        elif manners[real] == "one-pass-variance" and gaps[real] ** 2 > FORMATS[hearing.narrow].unit:
-            # Half the digits are gone. Short of that, it is Flax's default and no fault of the port.
-            remedy = "Pass use_fast_variance=False."
-            self._differs(
-                [Claim(module, _ONE_PASS.name, f"In the port: {_ONE_PASS.explanation}", remedy)], real
-            )
-        elif not self._apart:
-            self._end("agrees", "The bits are the same.")
-        elif not manners[real]:
-            self._end("unjudged", "PyTorch's own result is beyond the budget. conformance.audit says why.")
-        elif not hearing.is_conclusive(real) or (
-            manners[real] != "one-pass-variance" and gaps[real] > _BEYOND_CHANCE * hearing.noise[real]
-        ):
-            self._end("unjudged", "Its budget is too wide to tell. Split it into more modules in the port.")
+            self._differs([Claim(module_of(self._piece), "unexplained", text), *losses], outside[0])
+        elif losses:
+            self._differs(losses, real)
+        elif doubt := self._doubt(manners[real], gaps[real]):
+            self._end("unjudged", doubt)
         else:
-            self._end("agrees")
+            # Between modules, a probe can break a relation between arrays that the port relies on.
+            self._end("agrees", f"Only on your input, and not on {outside[0].label}." if outside else "")
 
-    def _narrower(self, module: str) -> list[Claim]:
-        ours, theirs = self._piece.target.value.stored, self._real.got.dtype
-        hearing = self._hearing
+    def _losses(self, manner: Manner | None, gap: float) -> Iterator[Claim]:
+        """The port computes the same, with far fewer digits."""
+        hearing, module, theirs = self._hearing, module_of(self._piece), self._real.got.dtype
         if self._apart and FORMATS[theirs].precision < FORMATS[hearing.own_dtype].precision:
-            text = f"The result is {ours} in PyTorch and {theirs} in the port."
-            return [Claim(module, "narrower-dtype", text, "Use the same dtype on both sides.")]
-        return []
+            text = f"The result is {hearing.own_dtype} in PyTorch and {theirs} in the port."
+            yield Claim(module, "narrower-dtype", text, "Use the same dtype on both sides.")
+        # Until half the digits are gone, it is Flax's default and no fault of the port.
+        if manner == _ONE_PASS.name and gap**2 > FORMATS[hearing.narrow].unit:
+            text = f"In the port: {_ONE_PASS.explanation}"
+            yield Claim(module, _ONE_PASS.name, text, "Pass use_fast_variance=False.")
+
+    def _doubt(self, manner: Manner | None, gap: float) -> str:
+        """Why a result that nothing speaks against does not count as agreeing."""
+        hearing, noise = self._hearing, self._hearing.noise(self._real)
+        if not self._apart:
+            return ""
+        if not manner:
+            return "PyTorch's own result is beyond the budget. conformance.audit says why."
+        if gap <= min(SUSPICIOUS * noise, _PLAINLY_OFF) or manner == _ONE_PASS.name:
+            return ""
+        if gap < min(_BEYOND_CHANCE * noise, _PLAINLY_OFF) and hearing.is_conclusive(self._real):
+            return ""
+        remedy = "Compare in float32." if hearing.narrow.itemsize < 4 else "More modules in the port would narrow it."
+        return f"The port is much farther from the truth than PyTorch, but the budget is wide enough. {remedy}"

@@ -14,7 +14,7 @@ from conformance.references.ball import Shape
 from conformance.references.formats import Array
 
 _MOST_AXES, _SAMPLE = 6, 256
-_CLEARLY_NEARER = 0.75  # unrelated orders of the same values are all about equally far
+CLEARLY_NEARER = 0.75  # unrelated orders of the same values are all about equally far
 
 
 class Layout(NamedTuple):
@@ -36,7 +36,7 @@ def _squeezed(shape: Shape) -> Shape:
 
 @cache
 def layouts(given: Shape, wanted: Shape) -> tuple[list[Layout], list[Layout]]:
-    """Those that only reorder axes, and those that also split or merge them. Each starts with no reordering."""
+    """Those that only reorder axes, and those that also split or merge them. The plainest come first."""
     given, wanted = _squeezed(given), _squeezed(wanted)
 
     def orders(shape: Shape) -> list[tuple[int, ...]]:
@@ -68,5 +68,5 @@ def nearest_layout(
 
     with np.errstate(over="ignore"):
         best = min(plausible if keeps_axes else [*exact, *others], key=roughly)
-        best = best if roughly(best) < _CLEARLY_NEARER * roughly(usual) else usual
+        best = best if roughly(best) < CLEARLY_NEARER * roughly(usual) else usual
     return best, distance(best.turned(array), wanted)

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 from conformance.pairing.counterparts import counterparts
 from conformance.pairing.dataflow import Graph, ModuleCall, View
-from conformance.pairing.layouts import Layout, nearest_layout
+from conformance.pairing.layouts import CLEARLY_NEARER, Layout, layouts, nearest_layout
 from conformance.pairing.ports import PortRun, Spot
-from conformance.pairing.replaying import Replay
+from conformance.pairing.replaying import Replay, positions
 from conformance.references.formats import FORMATS, Array
 
 _NEAR = 1 / 16  # no unrelated tensor comes this near, and a small difference such as eps stays within it
+_RELATED = 1 / 2
+_MOST_LAYOUTS = 100
 _REACH = 150  # values before and after the last cut, among which a tensor without a counterpart is sought
 
 
@@ -59,6 +62,7 @@ class Matcher:
         self.partners = counterparts(graph, run, match)
         self.ties: list[Tie] = []  # those that are to be judged, in order
         self.misshapen: list[tuple[ModuleCall, Spot]] = []
+        self.absorbed: list[str] = []
         self.tied: dict[int, Tie] = {}  # by the id of the port's array
         self._forced = {name.replace("/", ".") for name in match.values()}
         self._history: list[Layout] = []
@@ -81,7 +85,10 @@ class Matcher:
         for each in self.partners[call]:
             if not all(map(self.replay.covers, each.outputs)):
                 turns.setdefault((each.name, sum(view.size for view in each.outputs)), each)
-        return list(turns.values())
+        # A layer that was given another's weights is still known by its input.
+        feed = self._feed(Spot(call, True, 0))
+        given = feed and feed.is_close and feed.view.value
+        return sorted(turns.values(), key=lambda each: all(view.value is not given for view in each.inputs))
 
     def _expected(self, spot: Spot) -> list[Found]:
         views = (each.outputs if spot.is_output else each.inputs for each in self._pending(spot.call))
@@ -89,22 +96,33 @@ class Matcher:
         return self._found(self.run[spot], dict.fromkeys(fresh))
 
     def _visit(self, spot: Spot) -> None:
-        array, feed = self.run[spot], self._feed(spot)
-        found = self._by_value(spot) if spot.call or not spot.is_output else None
-        is_gross = found is None or found.distance > _NEAR
-        if is_gross and spot.is_output and spot.call and not self._is_absorbed(spot):
-            feed = self._forced_input(spot) or feed
-            inside = feed.cut(self.replay, self.run[feed.spot]) if feed else self.replay
-            expected = self._found(array, (each.view for each in self._expected(spot)), inside)
-            nearest = min(expected, key=lambda each: each.distance, default=None)
-            found = nearest if nearest and nearest.distance < 1 / 2 else next(iter(expected), None)
-            partners = [each for each in self._pending(spot.call) if each.is_leaf and each.outputs]
-            if not found and self.run.calls[spot.call].is_leaf and partners and not spot.position:
-                self.misshapen.append((partners[0], spot))
-        elif is_gross:
+        if spot.is_output and not spot.call:
+            return  # the port's results are paired last
+        found, feed = self._by_value(spot), self._feed(spot)
+        is_near = found is not None and found.distance <= _NEAR
+        if not is_near and (not spot.is_output or self._is_absorbed(spot)):
             return
+        if found and not is_near:
+            found = None
+        if not found or (not feed and found.distance > _rounding(self.run[spot], found.view)):
+            feed = self._forced_input(spot) or feed
+            forced = self._forced_output(spot, feed)
+            found = forced if forced and (not found or forced.distance < found.distance) else found
         if found:
             self._tie(spot, found, feed)
+        elif self.run.calls[spot.call].is_leaf and not spot.position:
+            partners = [each for each in self._pending(spot.call) if each.is_leaf and each.outputs]
+            self.misshapen += [(each, spot) for each in partners[:1]]
+
+    def _forced_output(self, spot: Spot, feed: Tie | None) -> Found | None:
+        if not spot.is_output:
+            return None
+        inside = feed.cut(self.replay, self.run[feed.spot]) if feed else self.replay
+        expected = [
+            self._however_far(self.run[spot], each.view, inside) or each for each in self._expected(spot)
+        ]
+        nearest = min(expected, key=lambda each: each.distance, default=None)
+        return nearest if nearest and nearest.distance < _RELATED else next(iter(expected), None)
 
     def _by_value(self, spot: Spot) -> Found | None:
         array, expected = self.run[spot], self._expected(spot)
@@ -130,15 +148,17 @@ class Matcher:
         return view.value.call is None or self.replay.covers(view)
 
     def _is_absorbed(self, spot: Spot) -> bool:
-        """Whether a module around it still gives PyTorch's result, as if it only orders its channels otherwise."""
-        parent = self.run.calls[spot.call].parent
-        if self.run.calls[spot.call].name in self._forced:
-            return False
+        """Whether a module around it still gives PyTorch's result, as when it only renumbers its channels."""
+        call = self.run.calls[spot.call]
+        parent = None if call.name in self._forced else call.parent
         for _ in range(2):
             if parent is None or not self.run.calls[parent].outputs:
                 break
             outer = Spot(parent, True, 0)
-            if any(each.distance <= _rounding(self.run[outer], each.view) for each in self._expected(outer)):
+            is_telling = 4 * self.run[outer].size >= self.run[spot].size  # an average hides too much
+            expected = self._expected(outer) if is_telling else []
+            if any(each.distance <= _rounding(self.run[outer], each.view) for each in expected):
+                self.absorbed += [call.name] * bool(self._expected(spot))
                 return True
             parent = self.run.calls[parent].parent
         return False
@@ -157,10 +177,40 @@ class Matcher:
     def _forced_input(self, spot: Spot) -> Tie | None:
         """A layer whose result is far off may be right, and its input wrong."""
         given, partners = self._lone_input(spot), self._pending(spot.call)
-        found = given and partners and self._found(self.run[given], partners[0].inputs[:1])
-        if not given or not found or found[0].distance <= _rounding(self.run[given], found[0].view):
+        if not (given and partners and partners[0].inputs):
             return None
-        return replace(self._tie(given, found[0], None, judged=True), feed=None)
+        found = self._however_far(self.run[given], partners[0].inputs[0], self.replay)
+        if not found or found.distance <= _rounding(self.run[given], found.view):
+            return None
+        if found.distance > _RELATED:  # too far to show the layout, but the layer's result may
+            others = (
+                Found(view, layout, found.distance)
+                for view in self._alike(found.view)
+                for layout in chain(*layouts(self.run[given].shape, view.shape))
+            )
+            options = islice(chain([found], others), _MOST_LAYOUTS)
+            found = next((each for each in options if self._leads_to(each, given, spot)), found)
+        return self._tie(given, found, None, judged=True)
+
+    def _leads_to(self, found: Found, given: Spot, spot: Spot) -> bool:
+        inside = self.replay.cut(found.view, found.layout.arranged(self.run[given], found.view.shape))
+        results = self._found(self.run[spot], self._pending(spot.call)[0].outputs, inside)
+        return any(each.distance <= _NEAR for each in results)
+
+    def _alike(self, view: View) -> list[View]:
+        """The views that hold the same elements."""
+        elements = positions(view).flatten().sort().values
+        same = (each for each in self._by_size.get(view.size, ()) if each.value is view.value)
+        return [view, *(each for each in same if positions(each).flatten().sort().values.equal(elements))]
+
+    def _however_far(self, array: Array, view: View, replay: Replay) -> Found | None:
+        """If the values do not show the layout, a view that has the array's own axes does."""
+        if view.size != array.size:
+            return None
+        found = self._found(array, self._alike(view), replay)
+        usual = next((each for each in found if layouts(array.shape, each.view.shape)[0]), found[0])
+        nearest = min(found, key=lambda each: each.distance)
+        return nearest if nearest.distance < CLEARLY_NEARER * usual.distance else usual
 
     def _tie(self, spot: Spot, found: Found, feed: Tie | None, judged: bool = False) -> Tie:
         array = self.run[spot]

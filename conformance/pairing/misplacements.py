@@ -1,4 +1,4 @@
-"""The ways in which a port may have other arrays: weights that were carried over badly, or a shuffled input."""
+"""The ways in which a port may have other arrays: badly copied weights, or a shuffled input."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
-from conformance.pairing.dataflow import Graph, View, ancestry
+from conformance.pairing.dataflow import Graph, Value, View, ancestry
 from conformance.pairing.distances import distance
 from conformance.pairing.hearings import Account, Claim
 from conformance.pairing.layouts import layouts
-from conformance.pairing.matching import Tie
 from conformance.pairing.pieces import Piece
 from conformance.references.formats import FORMATS, Array
 
@@ -24,15 +23,14 @@ _MOST_LAYOUTS, _MOST_FUSED = 12, 4
 
 
 def _weights(graph: Graph, piece: Piece) -> dict[str, View]:
+    """Also those that reach it through a copy, as an embedding's table does."""
+
+    def copied(value: Value) -> Iterator[Value]:
+        return (each.value for each in value.sources if each.value.is_float)
+
     given = (leaf.value for leaf in piece.leaves if leaf.value.is_given)
-    behind = (
-        each
-        for value in given
-        for each in ancestry(
-            value, lambda v: (s.value for s in v.sources if s.value.is_given and s.value.is_float)
-        )
-    )
-    return {value.weight: graph.weights[value.weight] for value in behind if value.weight}
+    names = (each.weight for value in given for each in ancestry(value, copied))
+    return {name: graph.weights[name] for name in names if name}
 
 
 def _with(arrays: Mapping[View, Array], name: str, cause: str, explanation: str, remedy: str) -> Account:
@@ -99,11 +97,25 @@ def weight_accounts(graph: Graph, piece: Piece, port_weights: Mapping[str, Array
     yield from _ported(piece, ours, port_weights)
 
 
-def order_accounts(module: str, feed: Tie, given: Array) -> Iterator[Account]:
+def order_accounts(module: str, view: View, given: Array) -> Iterator[Account]:
     """The input has PyTorch's values, but the layer takes them for other positions."""
-    exact, others = layouts(given.shape, feed.view.shape)
+    exact, others = layouts(given.shape, view.shape)
     text = "Its input has the right values in another order, which its weights do not allow for."
     remedy = "Look for a reshape that needed a transpose first, as in flattening NHWC or merging heads."
     for layout in [*exact, *others][:_MOST_LAYOUTS]:
-        arrays = {feed.view: lambda sight, layout=layout: layout.arranged(sight.fed, feed.view.shape)}
+        arrays = {view: lambda sight, layout=layout: layout.arranged(sight.fed, view.shape)}
         yield Account((Claim(module, "input-order", text, remedy),), arrays=arrays)
+
+
+def exchanges(module: str, piece: Piece) -> Iterator[Account]:
+    """Layers whose weights were swapped are each tied to the other's counterpart, and agree with it."""
+    wholes = dict.fromkeys(View(leaf.value) for leaf in piece.leaves if not leaf.value.is_given)
+    for first, second in combinations(filter(piece.replay.covers, wholes), 2):
+        if first.shape == second.shape and first.value.module != second.value.module:
+            names = " and ".join(each.value.module for each in (first, second))
+            text = f"The port uses the results of {names} the other way round."
+            pairs = (first, second), (second, first)
+            arrays = {own: lambda sight, other=other: sight.replay.array(other) for own, other in pairs}
+            yield Account(
+                (Claim(module, "swapped-layers", text, "See that each has its own weights."),), arrays=arrays
+            )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import chain
@@ -15,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from conformance.adapters.interop import to_numpy
 from conformance.adapters.serve import one_line
 from conformance.checking.libraries import LIBRARIES
-from conformance.checking.loading import their_traceback
+from conformance.checking.loading import is_theirs, nearby
 from conformance.errors import UsageError
 from conformance.pairing.dataflow import Graph
 from conformance.pairing.recording import record
@@ -36,7 +37,11 @@ def _converted(nested: Any, library: str) -> Any:
 
 
 def _failure(who: str, error: Exception, advice: str = "") -> UsageError:
-    return UsageError(f"{who} raises {one_line(error)}{advice}\n{their_traceback(error)}".rstrip())
+    """With the last line of the user's own that was running."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if is_theirs(each.filename) and "site-packages" not in each.filename]
+    place = "".join(f" at {nearby(each.filename)}:{each.lineno}" for each in own[-1:])
+    return UsageError(f"{who} fails{place} with {one_line(error).rstrip('.')}.{advice}")
 
 
 def _recorded(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:
@@ -107,7 +112,7 @@ def compare_models(
             if matcher.ties and matcher.ties[0].is_close:
                 break
         if not found:
-            advice = ". If it is called in another way, pass port_inputs or port_keywords."
+            advice = " If it is called in another way, pass port_inputs or port_keywords."
             raise _failure("The port", errors[0], advice) from errors[0]
         _, matcher, rerun, note = max(found, key=lambda each: each[0])
         return Comparison(matcher, rerun).result(title, note)

@@ -18,7 +18,7 @@ from conformance.catalogue import OPERATORS
 from conformance.composing.parts import Trace, part, tracing
 from conformance.declarations import Variant
 from conformance.pairing.agreement import overrides
-from conformance.pairing.dataflow import Formula, Value, View, ancestry
+from conformance.pairing.dataflow import ORDERINGS, Formula, Value, View, ancestry
 from conformance.pairing.replaying import Replay, positions
 from conformance.references.ball import Ball, Input, constant, where
 from conformance.references.formats import FORMATS, Array, DType
@@ -84,7 +84,7 @@ class Piece:
         return self._maps[view]
 
     def moved(self, value: Value) -> tuple[Array, Array]:
-        """For each element of a copy, its place among the sources' elements; or -1, and what it is filled with.
+        """For each element of a copy, its place among the sources' elements, or -1 and its own value.
 
         The call runs twice, on two numberings of the elements. What stays the same comes from no source.
         """
@@ -108,6 +108,9 @@ class Piece:
 
         assert value.call
         call = value.call.with_arguments(numbered)
+        if value.name in ORDERINGS:
+            indices = self.replay.call(value).run()[1]
+            return to_numpy(call.args[0].gather(call.named["dim"], indices))
         return to_numpy(list(tensors_in(call.preserved().run()))[value.position])
 
 

@@ -159,7 +159,7 @@ def _is_module(value: Any) -> bool:
 def _observed(replacements: Mapping[Spot, Array]) -> Iterator[_Observer]:
     with ExitStack() as undo:
         observer = _Observer(replacements, undo)
-        # Under a transformation a module would see no values. These leave jit, scan and remat as plain Python.
+        # Under a transformation a module would see no values. So jit, scan and remat run as plain Python.
         undo.enter_context(jax.disable_jit())
         for name in ("remat", "checkpoint"):
             undo.enter_context(patch.object(jax, name, _unwrapped))

@@ -6,6 +6,7 @@ Views need no record of their own: a tensor is a window on a storage, and a stor
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,9 +20,9 @@ from conformance.auditing.state import Backups, restored
 from conformance.auditing.translation import ALLOCATIONS, Untranslated, computes, translate
 from conformance.auditing.watching import Frame, Watcher, unwatched
 from conformance.errors import UsageError
-from conformance.pairing.dataflow import Formula, Graph, ModuleCall, Value, View, Window
+from conformance.pairing.dataflow import ORDERINGS, Formula, Graph, ModuleCall, Value, View, Window
 
-_PICKS = ("embedding", "upsample_nearest", "_upsample_nearest_exact", "replication_pad", "reflection_pad")
+_PICKS = ("embedding", "upsample_nearest", "_upsample_nearest_exact", "replication_pad", "reflection_pad", *ORDERINGS)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _TWO_RESULTS = ("var_mean", "std_mean")  # a formula has one
 
@@ -46,6 +47,12 @@ def _fills_memory(tensor: Tensor) -> bool:
 
 def _key(tensor: Tensor) -> Any:
     return StorageWeakRef(tensor.untyped_storage())
+
+
+def _is_composite(call: AtenCall) -> bool:
+    """In C++. The overload's own method also counts kernels in Python, which `_op_dk` cannot run."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, call.operator.name())
+    return bool(has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU))
 
 
 class _Recorder:
@@ -120,14 +127,16 @@ class _Recorder:
         self._contents[_key(copy)] = View(source.value, windows)
 
     def _on_call(self, call: AtenCall, frame: Frame) -> Any:
-        if call.operator.has_kernel_for_dispatch_key(_COMPOSITE):  # from a rule or a decomposition
+        if _is_composite(call):  # from a rule or a decomposition
             with self.watcher:
                 return call.operator._op_dk(_COMPOSITE, *call.args, **call.kwargs)
         if call.is_view:
-            return call.run()
+            result = call.run()
+            self.floats(result)  # any of them may be the layout of the port
+            return result
         if call.is_random:
             raise UsageError(
-                f"{self.graph.place(frame.name)} draws random numbers ({call.name}), which no port can "
+                f"The module {self.graph.place(frame.name)!r} draws random numbers, which no port can "
                 "repeat. Call model.eval() first, or pass the noise as an input."
             )
         recorded = call.with_arguments(self._viewed)
@@ -176,8 +185,12 @@ class _Recorder:
         """PyTorch's own account of a call in simpler ones, for which there may be formulas."""
         if call.written or call.operator not in decomposition_table:
             return NotImplemented
+        start = len(self.graph.values)
         with self.watcher:
-            return decomposition_table[call.operator](*call.args, **call.kwargs)
+            result = decomposition_table[call.operator](*call.args, **call.kwargs)
+        for value in self.graph.values[start:]:
+            value.part_of = call.name
+        return result
 
 
 def record(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from conformance.adapters.interop import to_numpy
-from conformance.auditing.aten import Tensor, tensors_in
+from conformance.auditing.aten import AtenCall, Tensor, tensors_in
 from conformance.checking.libraries import LIBRARIES
 from conformance.pairing.dataflow import Value, View, ancestry
 from conformance.references.formats import Array, DType
@@ -53,14 +53,14 @@ class Replay:
         if value not in self._tensors:
             yield from (each.value for each in value.sources if not self.covers(each))
 
+    def call(self, value: Value) -> AtenCall:
+        """The one that makes the value, on copies of what it would overwrite."""
+        assert value.call
+        call = value.call.with_arguments(lambda each: self.tensor(each) if isinstance(each, View) else each)
+        return call.preserved()
+
     def _run(self, value: Value) -> Tensor:
-        if value.call is None:
-            tensor = value.constant
-        else:
-            call = value.call.with_arguments(
-                lambda each: self.tensor(each) if isinstance(each, View) else each
-            )
-            tensor = list(tensors_in(call.preserved().run()))[value.position]
+        tensor = list(tensors_in(self.call(value).run()))[value.position] if value.call else value.constant
         if cut := self.cuts.get(value):
             tensor = torch.where(cut.known, cut.data, tensor)
         return tensor.contiguous()

@@ -53,7 +53,7 @@ def _norms(piece: Piece, x: View, formulas: list[Formula]) -> Iterator[Formula]:
     if len(weights) <= 2:
         for name, axis, eps in product(("layer_norm", "rms_norm"), axes, numbers):
             operator = OPERATORS[name]
-            given = {key: each for key, each in zip(("weight", "bias"), weights, strict=False)}
+            given = dict(zip(("weight", "bias"), weights, strict=False))
             if given.keys() <= operator.parameters.keys():
                 arguments = {"x": x, "axis": axis, "eps": eps, **given}
                 yield from (Formula(operator, arguments, each) for each in norm_variants(operator))

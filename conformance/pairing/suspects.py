@@ -109,7 +109,7 @@ class Step:
                 text = f"PyTorch divides by {ours[0]}, and the port by {theirs[0]}."
                 found.append(((theirs[1] or ours[1])[0].cause.name, text, f"Divide by {ours[0]}."))
             if count(own) != count(variants):
-                text = f"The variance is divided by {count(own)} in PyTorch and by {count(variants)} in the port."
+                text = f"PyTorch divides the variance by {count(own)}, and the port by {count(variants)}."
                 found.append(("ddof", text, f"Use ddof={int(count(own) != 'n')} in the port."))
             claims = tuple(Claim(self.value.module, *each) for each in found)
             return Account(claims, {self.value: replace(self._with(eps=new), variants=variants)})

@@ -1,0 +1,169 @@
+"""Parity of a PyTorch model and its Flax port."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+
+import conformance
+
+torch, jax, linen, nnx = map(pytest.importorskip, ("torch", "jax", "flax.linen", "flax.nnx"))
+ported_models, other_ports = map(pytest.importorskip, ("ported_models", "other_ports"))
+PLANTED = ported_models.PLANTED
+
+
+def named(found):
+    return sorted((each.where, each.cause) for each in found.differences)
+
+
+@pytest.mark.parametrize("planted", [(), *((each,) for each in PLANTED), tuple(PLANTED)], ids="+".join)
+def test_names_each_planted_difference_and_no_other_layer(planted):
+    model, port, variables, x = ported_models.planted_pair(*planted)
+    found = conformance.parity(model, port, x, variables=variables)
+    assert named(found) == sorted(PLANTED[each] for each in planted)
+    assert sum(layer.state == "differs" for layer in found.layers) == len(planted)
+    assert (found.passed, found.unjudged, found.unmatched) == (not planted, [], {"a": [], "b": []})
+
+
+def in_both_layers(module, cause):
+    return [(f"layers.{number}{module}", cause) for number in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("builder", "arguments", "expected"),
+    [
+        ("encoder", (), []),
+        ("encoder", ("scale",), in_both_layers(".self_attn", "attention-scale")),
+        ("encoder", ("query",), in_both_layers(".self_attn", "transposed-weight")),
+        ("encoder", ("mask",), in_both_layers(".self_attn", "mask-left-out")),
+        ("encoder", ("residual",), in_both_layers("", "step-left-out")),
+        ("encoder", ("", "bfloat16"), []),
+        ("encoder", ("scale", "bfloat16"), in_both_layers(".self_attn", "attention-scale")),
+        ("classifier", (), []),
+        ("classifier", ("padding",), [("0", "same-padding")]),
+        ("classifier", ("epsilon",), [("4.body.1", "epsilon")]),
+        ("classifier", ("statistics",), [("1", "other-weights")]),
+        ("classifier", ("flatten",), [("6", "input-order")]),
+        ("classifier", ("softmax",), [("7", "step-left-out")]),
+        ("classifier", ("mode",), [("1", "training-mode"), ("4.body.1", "training-mode")]),
+        ("classifier", ("shape",), [("3", "other-shape")]),
+        ("decoder", (), []),
+        ("decoder", ("epsilon",), [("norm", "epsilon")]),
+        ("decoder", ("gelu",), [("Decoder", "gelu-form")]),
+        ("decoder", ("heads",), [("mix", "input-order")]),
+    ],
+)
+def test_pairs_that_are_written_in_other_ways(builder, arguments, expected):
+    models, keywords = getattr(other_ports, builder)(*arguments)
+    found = conformance.parity(*models, **keywords)
+    assert (named(found), found.unjudged) == (expected, [])
+
+
+def test_leaves_both_sides_as_they_were():
+    (model, port, x), _ = other_ports.classifier(training=True)
+
+    def state():
+        theirs = jax.tree.leaves(nnx.state(port, nnx.Any(nnx.BatchStat, nnx.RngCount)))
+        return [*map(np.array, theirs), *(each.numpy().copy() for each in (x, *model.buffers(), torch.get_rng_state()))]
+
+    before, method = state(), nnx.Linear.__call__
+    assert conformance.parity(model, port, x).passed
+    assert all(np.array_equal(*pair) for pair in zip(before, state(), strict=True))
+    assert model.training and nnx.Linear.__call__ is method and torch.backends.mha.get_fastpath_enabled()
+
+
+@pytest.fixture
+def norm():
+    torch.manual_seed(0)
+    layer = ported_models.trained(torch.nn.LayerNorm(16))
+    return layer, ported_models.weights_of(layer), torch.randn(2, 16, 16)
+
+
+def test_a_probe_shows_the_epsilon_that_the_input_hides(norm):
+    layer, weights, x = norm
+    found = conformance.parity(layer, linen.LayerNorm(), x * 100, variables=weights)
+    assert named(found) == [("LayerNorm", "epsilon")]
+    assert found.layers[0].port_error < 1e-6
+    assert "1e-05 in PyTorch and 1e-06 in the port" in found.differences[0].explanation
+
+
+@pytest.mark.parametrize(("offset", "causes"), [(10, []), (1000, ["one-pass-variance"])])
+def test_the_variance_in_one_pass_differs_only_beyond_its_range(norm, offset, causes):
+    layer, weights, x = norm
+    found = conformance.parity(layer, linen.LayerNorm(1e-5), x + offset, variables=weights)
+    assert [each.cause for each in found.differences] == causes
+
+
+def test_a_narrower_port_differs_and_a_wider_one_does_not(norm):
+    layer, weights, x = norm
+    narrower = conformance.parity(layer, linen.LayerNorm(1e-5, dtype="bfloat16"), x, variables=weights)
+    assert named(narrower) == [("LayerNorm", "narrower-dtype")]
+    wider = linen.LayerNorm(1e-5), weights
+    assert conformance.parity(copy.deepcopy(layer).bfloat16(), wider, x.bfloat16()).passed
+
+
+class Gated(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up = torch.nn.Linear(16, 16), torch.nn.Linear(16, 16)
+
+    def forward(self, x):
+        return torch.relu(self.gate(x)) * self.up(x)
+
+
+class FlaxGated(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.relu(linen.Dense(16, name="a")(x)) * linen.Dense(16, name="b")(x)
+
+
+def test_swapped_weights_and_a_match_by_hand(norm):
+    model, x = Gated(), norm[2]
+    port = FlaxGated().bind({"params": {"a": ported_models.weights_of(model.up), "b": ported_models.weights_of(model.gate)}})
+    assert named(conformance.parity(model, port, x)) == [("Gated", "swapped-layers")]
+    by_hand = conformance.parity(model, port, x, match={"gate": "a", "up": "b"})
+    assert named(by_hand) == [("gate", "other-weights"), ("up", "other-weights")]
+    with pytest.raises(conformance.UsageError, match="Did you mean 'gate'"):
+        conformance.parity(model, port, x, match={"gat": "a"})
+
+
+def test_what_has_no_budget_is_no_pass(norm):
+    class Bessel(torch.nn.Module):
+        def forward(self, x):
+            return torch.special.bessel_j0(x)
+
+    found = conformance.parity(Bessel(), lambda x: x, norm[2])
+    assert (found.passed, found.differences, len(found.unjudged)) == (False, [], 1)
+    assert "NOT JUDGED" in str(found)
+
+
+def test_a_plain_function_is_one_long_piece(norm):
+    layer, weights, x = norm
+    model = torch.nn.Sequential(layer, torch.nn.GELU())
+
+    def port(x):
+        return jax.nn.gelu(jax.nn.standardize(x) * weights["scale"] + weights["bias"])
+
+    assert named(conformance.parity(model, port, x)) == [("1", "gelu-form")]
+
+
+def test_dropout_is_refused_on_either_side(norm):
+    x = norm[2]
+    for model, port, words in (
+        (torch.nn.Dropout(), lambda x: x, r"model\.eval\(\)"),
+        (torch.nn.Identity(), nnx.Dropout(0.5, rngs=nnx.Rngs(0)), "deterministic=True"),
+        (torch.nn.Identity(), (linen.Dropout(0.5, deterministic=False), {}), "deterministic=True"),
+    ):
+        with pytest.raises(conformance.UsageError, match=words):
+            conformance.parity(model, port, x)
+
+
+def test_pages_keep_names_as_text(norm, tmp_path):
+    layer, weights, x = norm
+    model = torch.nn.Sequential()
+    model.add_module("<b>norm", layer)
+    found = conformance.parity(model, linen.LayerNorm(), x, variables=weights, out=tmp_path)
+    for page in ((tmp_path / "index.html").read_text(), found._repr_html_()):
+        assert "&lt;b&gt;norm" in page and "<b>norm" not in page
+    assert json.loads((tmp_path / "results.json").read_text())["differences"][0]["where"] == "<b>norm"
