@@ -16,7 +16,9 @@ import transformers
 import conformance
 
 WIDTH, HEADS, LAYERS, WORDS = 768, 12, 6, 50257
-TEXT = "Nobody picks a tolerance: the error that an honest implementation may make is worked out for the input."
+TEXT = (
+    "Nobody picks a tolerance: the error that an honest implementation may make is worked out for the input."
+)
 # By the number of the block.
 PLANTED = {
     0: ("transformer.h.0.ln_1", "epsilon"),

@@ -64,7 +64,12 @@ def encoder(fault="", dtype="float32"):
 
     def params(layer):
         packed, out = layer.self_attn, weights_of(layer.self_attn.out_proj)
-        parts = zip(("query", "key", "value"), packed.in_proj_weight.chunk(3), packed.in_proj_bias.chunk(3), strict=True)
+        parts = zip(
+            ("query", "key", "value"),
+            packed.in_proj_weight.chunk(3),
+            packed.in_proj_bias.chunk(3),
+            strict=True,
+        )
         attention = {
             name: {
                 "kernel": array(weight if fault == name else weight.T).reshape(WIDTH, HEADS, -1),
@@ -78,7 +83,10 @@ def encoder(fault="", dtype="float32"):
         return {"MultiHeadDotProductAttention_0": attention, **others}
 
     stacked = jax.tree.map(lambda *each: jnp.asarray(np.stack(each)), *map(params, layers))
-    x, padding = torch.randn(2, 16, WIDTH).to(getattr(torch, dtype)), torch.arange(16) >= torch.tensor([[16], [9]])
+    x, padding = (
+        torch.randn(2, 16, WIDTH).to(getattr(torch, dtype)),
+        torch.arange(16) >= torch.tensor([[16], [9]]),
+    )
     port = Encoder(fault, getattr(jnp, dtype))
     return (model, port, x), {"variables": {"params": {"stack": stacked}}, "src_key_padding_mask": padding}
 
@@ -175,7 +183,10 @@ class LanguageModel(nnx.Module):
     def __call__(self, ids):
         x = self.table(ids)
         normal = self.scaler(x)
-        q, k, v = (f(x if self.fault == "wiring" and n == 2 else normal).reshape(*ids.shape, HEADS, -1) for n, f in enumerate(self.maps[:3]))
+        q, k, v = (
+            f(x if self.fault == "wiring" and n == 2 else normal).reshape(*ids.shape, HEADS, -1)
+            for n, f in enumerate(self.maps[:3])
+        )
         q, k = (rotated(each.swapaxes(1, 2), jnp).swapaxes(1, 2) for each in (q, k))
         scale = 1.0 if self.fault == "scale" else None
         y = jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=self.fault != "causal")
@@ -188,6 +199,8 @@ def decoder(fault=""):
     torch.manual_seed(0)
     model, port = trained(Decoder()), LanguageModel(fault)
     port.table.embedding[...], port.scaler.scale[...] = array(model.tokens.weight), array(model.norm.weight)
-    for theirs, weight in zip(port.maps, (*model.qkv.weight.chunk(3), model.mix.weight, model.tokens.weight), strict=True):
+    for theirs, weight in zip(
+        port.maps, (*model.qkv.weight.chunk(3), model.mix.weight, model.tokens.weight), strict=True
+    ):
         theirs.kernel[...] = array(weight.T)
     return (model, jax.jit(lambda ids: port(ids)), torch.randint(16, (2, 16))), {}

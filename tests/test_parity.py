@@ -55,7 +55,7 @@ def test_says_when_no_argument_helps():
 
 
 def test_the_order_of_a_sum_is_no_difference():
-    x = np.random.default_rng(0).random(5000, np.float32)
+    x = np.full(5000, 0.1, np.float32)
     assert np.sum(x) != np.cumsum(x)[-1]
     assert conformance.parity(np.sum, lambda x: np.cumsum(x)[-1], x).passed
     assert not conformance.parity(np.sum, lambda x: np.sum(x.ravel()[:-1]), np.float32([1, 2, 3])).passed

@@ -13,6 +13,16 @@ ported_models, other_ports = map(pytest.importorskip, ("ported_models", "other_p
 PLANTED = ported_models.PLANTED
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_compiler():
+    """Compiling each primitive is most of these tests' time."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+    jax.clear_caches()
+
+
 def named(found):
     return sorted((each.where, each.cause) for each in found.differences)
 
@@ -65,7 +75,10 @@ def test_leaves_both_sides_as_they_were():
 
     def state():
         theirs = jax.tree.leaves(nnx.state(port, nnx.Any(nnx.BatchStat, nnx.RngCount)))
-        return [*map(np.array, theirs), *(each.numpy().copy() for each in (x, *model.buffers(), torch.get_rng_state()))]
+        return [
+            *map(np.array, theirs),
+            *(each.numpy().copy() for each in (x, *model.buffers(), torch.get_rng_state())),
+        ]
 
     before, method = state(), nnx.Linear.__call__
     assert conformance.parity(model, port, x).passed
@@ -120,12 +133,21 @@ class FlaxGated(linen.Module):
 
 def test_swapped_weights_and_a_match_by_hand(norm):
     model, x = Gated(), norm[2]
-    port = FlaxGated().bind({"params": {"a": ported_models.weights_of(model.up), "b": ported_models.weights_of(model.gate)}})
+    port = FlaxGated().bind(
+        {"params": {"a": ported_models.weights_of(model.up), "b": ported_models.weights_of(model.gate)}}
+    )
     assert named(conformance.parity(model, port, x)) == [("Gated", "swapped-layers")]
     by_hand = conformance.parity(model, port, x, match={"gate": "a", "up": "b"})
     assert named(by_hand) == [("gate", "other-weights"), ("up", "other-weights")]
     with pytest.raises(conformance.UsageError, match="Did you mean 'gate'"):
         conformance.parity(model, port, x, match={"gat": "a"})
+
+
+def test_a_step_that_only_the_port_has(norm):
+    layer, weights, x = norm
+    port = linen.Sequential([linen.LayerNorm(1e-5), linen.relu])
+    found = conformance.parity(layer, port, x, variables={"layers_0": weights})
+    assert named(found) == [("LayerNorm", "step-added")]
 
 
 def test_what_has_no_budget_is_no_pass(norm):

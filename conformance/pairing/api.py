@@ -40,7 +40,7 @@ def parity(
     `variables`, for linen) or a function that calls one. Both get `inputs` and `keywords`, unless the port
     has its own. `match` pairs names of PyTorch modules with the port's. `out` is a folder for a page.
     """
-    for_models = {
+    for_models: dict[str, Any] = {
         "variables": variables,
         "port_inputs": port_inputs,
         "port_keywords": port_keywords,

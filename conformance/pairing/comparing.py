@@ -35,8 +35,10 @@ class _Pass:
     replay: Replay
 
     def sight(self, tie: Tie) -> Sight:
-        fed = tie.feed and self.replacements.get(tie.feed.spot, self.run[tie.feed.spot])
-        replay = self.replay if tie.feed is None or fed is None else tie.feed.cut(self.replay, fed)
+        fed, replay = None, self.replay
+        if tie.feed:
+            fed = self.replacements.get(tie.feed.spot, self.run[tie.feed.spot])
+            replay = tie.feed.cut(replay, fed)
         return Sight(self.label, replay, tie.array(self.run[tie.spot]), fed)
 
     def advance(self, tie: Tie) -> None:
@@ -133,9 +135,12 @@ class Comparison:
         made = tie.view.value
         source = f"a result of {self.graph.place(made.module)}" if made.call else "the model's input"
         text = f"In PyTorch it gets {source}, and in the port another array."
+        remedy = "Look for a step before it that only the port has, or for a wrong variable."
         gap = distance(real.got, real.replay.array(tie.view))
         layer = Layer(module, port, "", "differs", port_error=gap)
-        self._add(layer, [Claim(module, "other-input", text)], f"They are {share(gap)} of its size apart.")
+        self._add(
+            layer, [Claim(module, "other-input", text, remedy)], f"They are {share(gap)} of its size apart."
+        )
 
     def _misshapen(self, piece: Piece) -> Iterator[Claim]:
         """The first layer in a piece whose result has another size spoils all that follows."""
@@ -168,15 +173,18 @@ class Comparison:
                 )
                 self._add(layer, [claim] * bool(unlike))
             elif not replay.covers(view) or distance(got.astype(view.value.stored), replay.array(view)):
-                self._judge_result(piece, got, position, layout)
+                self._judge_result(view, replay, got, position, layout)
                 replay = replay.cut(view, got)
 
-    def _judge_result(self, piece: Piece, got: Array, position: int, layout: Layout) -> None:
+    def _judge_result(self, view: View, replay: Replay, got: Array, position: int, layout: Layout) -> None:
+        """If the view is cut already, the port has a further step, which is judged with the last layer."""
+        piece = Piece(view, replay.without(view) if replay.covers(view) else replay)
         sights = [Sight("your input", piece.replay, got)]
-        for each in self._passes[1:] if needs_probes(piece) and len(self.run.results) == 1 else ():
-            sights.append(
-                Sight(each.label, each.replay, layout.arranged(each.run.results[position], got.shape))
-            )
+        if needs_probes(piece) and len(self.run.results) == 1 and piece.replay is replay:
+            for each in self._passes[1:]:
+                sights.append(
+                    Sight(each.label, each.replay, layout.arranged(each.run.results[position], got.shape))
+                )
         self._judge(piece, sights, lambda: weight_accounts(self.graph, piece, {}), "the port's result")
 
     def _lacking(self, number: int, piece: Piece) -> None:
@@ -190,7 +198,8 @@ class Comparison:
 
     def _unmatched(self) -> dict[str, list[str]]:
         """Modules with none inside, whose results were not compared on their own."""
-        replay, tied = self._passes[0].replay, self.matcher.tied
+        replay = self._passes[0].replay
+        tied = {key for key, tie in self.matcher.tied.items() if tie.cuts or tie.is_close}
 
         def is_tied(view: View) -> bool:
             return view.value.call is None or replay.covers(view) or view in self.graph.outputs
@@ -209,9 +218,11 @@ class Comparison:
         if self._extras:
             facts.append(("left out", f"Only PyTorch also returns shapes {first_few(self._extras, 4)}."))
         if partly := [each.name for each in self.layers if each.note.startswith("Only on")]:
-            facts.append(("probes", f"{first_few(partly, 6)} agree on your input, but not on a rescaled one."))
+            facts.append(
+                ("probes", f"{first_few(partly, 6)} agree on your input, but not on a rescaled one.")
+            )
         if widest := max(judged, key=lambda each: each.budget or 0, default=None):
-            text = f"Of the layers that agree, {widest.name} has the widest: {share(widest.budget)} of its result."
-            facts.append(("budgets", text))
+            text = f"{widest.name} has the widest: {share(widest.budget)} of its result."
+            facts.append(("budgets", f"Of the layers that agree, {text}"))
         names = self.graph.title, "its port" if title in (self.graph.title, "the port") else title
         return Parity(*names, None, self.differences, facts, layers=self.layers, unmatched=self._unmatched())

@@ -52,9 +52,11 @@ def _weighted_steps(graph: Graph) -> Iterator[ModuleCall]:
 def _by_order(graph: Graph, run: PortRun) -> dict[PortCall, ModuleCall]:
     ours = [each for each in graph.calls if each.is_leaf and each.weights and each.outputs]
     theirs = [each for each in run.calls if each.is_leaf and each.weights and each.outputs]
-    both: Iterable[list[Any]] = ours, theirs
-    sizes = ([(_count(each.weights), each.outputs[0].size) for each in calls] for calls in both)
-    blocks = SequenceMatcher(None, *sizes, autojunk=False).get_matching_blocks()  # type: ignore[misc]
+
+    def sizes(calls: Iterable[ModuleCall | PortCall]) -> list[tuple[int, int]]:
+        return [(_count(each.weights), each.outputs[0].size) for each in calls]
+
+    blocks = SequenceMatcher(None, sizes(ours), sizes(theirs), autojunk=False).get_matching_blocks()
     return {theirs[b + n]: ours[a + n] for a, b, size in blocks for n in range(size)}
 
 

@@ -14,7 +14,6 @@ from conformance.declarations import Arguments, Operator, Variant
 from conformance.references.ball import Ball, Shape
 from conformance.references.formats import DType
 
-
 ORDERINGS = ("sort", "topk")  # they copy elements, and return their indices too
 
 
@@ -58,6 +57,10 @@ class Formula:
     variants: tuple[Variant, ...] = ()
     prepare: Callable[[Arguments], Arguments] | None = None  # changes the arguments, once they are `Ball`s
     finish: Callable[[Ball], Ball] | None = None  # and then the result
+
+    @property
+    def title(self) -> str:
+        return self.operator.name.replace("affine", "linear")
 
     @property
     def views(self) -> Mapping[str, View]:

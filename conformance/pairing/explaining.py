@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from conformance.pairing.dataflow import View
 from conformance.pairing.distances import residual
 from conformance.pairing.hearings import Account, Claim, Hearing
 from conformance.pairing.rewritings import activations, is_elementwise, lone_input
@@ -54,8 +55,10 @@ def _suspects(hearing: Hearing, base: Account, others: Callable[[], Iterable[Acc
 class _Search:
     def __init__(self, hearing: Hearing) -> None:
         self.hearing = hearing
-        sizes = (math.prod(each.shape) for each in (*hearing.piece.own_steps, *hearing.piece.leaves))
-        self._most_evaluations = max(_MOST_WORK // sum(size + _STEP_WORK for size in sizes), _LEAST_EVALUATIONS)
+        sizes = [view.size for view in (*map(View, hearing.piece.own_steps), *hearing.piece.leaves)]
+        self._most_evaluations = max(
+            _MOST_WORK // sum(size + _STEP_WORK for size in sizes), _LEAST_EVALUATIONS
+        )
         self.before = self.excesses(hearing.original)
         # Where the difference shows best, most accounts fail at once.
         self.plainest = hearing.sights[int(np.argmax(self.before))]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -93,7 +92,9 @@ class Hearing:
 
     def composition(self, account: Account, manner: Manner = "customary") -> Composition:
         if (account, manner) not in self._compositions:
-            self._compositions = {key: each for key, each in self._compositions.items() if key[0] is self.original}
+            self._compositions = {
+                key: each for key, each in self._compositions.items() if key[0] is self.original
+            }
             made = Composition(self.piece, account.edits, manner, self.narrow, self._widened)
             self._compositions[account, manner] = made
         return self._compositions[account, manner]

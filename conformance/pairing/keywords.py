@@ -81,7 +81,8 @@ def _tried(sides: Sequence[Side], group: Sequence[_Setting], calls: Sequence[Cal
 def remedies(sides: Sequence[Side], calls: Sequence[Call], differing: Sequence[Call]) -> list[Remedy]:
     """The fewest keywords for each side alone, or else for both. Failing that, what helps most."""
     shown = [differing[0], *differing[1:][-1:]]
-    settings, found = list(_settings(sides, shown)), []
+    settings = list(_settings(sides, shown))
+    found: list[Remedy] = []
     for changed in ({0}, {1}, {0, 1}):
         groups = (
             group

@@ -36,9 +36,9 @@ def module_of(piece: Piece) -> str:
 def steps_of(piece: Piece) -> str:
     steps = [each for each in piece.own_steps if not each.moves] or [piece.target.value]
     names = dict.fromkeys(
-        each.part_of or (each.formula.operator.name if each.formula else each.name) for each in steps
+        each.part_of or (each.formula.title if each.formula else each.name) for each in steps
     )
-    return first_few([name.replace("affine", "linear") for name in names], 6)
+    return first_few(list(names), 6)
 
 
 def needs_probes(piece: Piece) -> bool:
@@ -74,8 +74,10 @@ class Judgement:
     def _end(self, state: Literal["agrees", "differs", "unjudged"], note: str = "") -> None:
         self.layer = self.layer._replace(state=state, note=note)
 
-    def _differs(self, claims: Sequence[Claim], sight: Sight) -> None:
+    def _differs(self, claims: Sequence[Claim], sights: Sequence[Sight]) -> None:
         hearing = self._hearing
+        plain = (each for each in sights if hearing.gap(hearing.original, each) > hearing.budget(each))
+        sight = next(plain, sights[0])
         self.claims = claims
         self._end("differs", ", ".join(dict.fromkeys(each.cause for each in claims)))
         gap, budget = hearing.gap(hearing.original, sight), hearing.budget(sight)
@@ -95,7 +97,9 @@ class Judgement:
         hearing, real, original = self._hearing, self._real, self._hearing.original
         # Which element a step picks can hang on the values, and then a probe has another definition.
         usual = SUSPICIOUS * hearing.noise(real)
-        hearing.sights = [each for each in hearing.sights if hearing.noise(each) <= usual or self._is_sound(each)]
+        hearing.sights = [
+            each for each in hearing.sights if hearing.noise(each) <= usual or self._is_sound(each)
+        ]
         gaps = {each: hearing.gap(original, each) for each in hearing.sights}
         sizes = {"error": hearing.own_error(real), "port_error": gaps[real], "budget": hearing.budget(real)}
         self.layer = self.layer._replace(**sizes)  # type: ignore[arg-type]
@@ -108,12 +112,12 @@ class Judgement:
         outside = [each for each, manner in manners.items() if not manner and self._is_sound(each)]
         shown, losses = outside or suspicious, list(self._losses(manners[real], gaps[real]))
         if shown and (account := explanation(hearing, readings, self._others, 2 if outside else SUSPICIOUS)):
-            self._differs([*account.claims, *losses], shown[0])
+            self._differs([*account.claims, *losses], shown)
         elif real in outside or (outside and real.fed is not None):
             text = f"Its steps ({self.layer.steps}) give other results, and no known change explains them."
-            self._differs([Claim(module_of(self._piece), "unexplained", text), *losses], outside[0])
+            self._differs([Claim(module_of(self._piece), "unexplained", text), *losses], outside)
         elif losses:
-            self._differs(losses, real)
+            self._differs(losses, [real])
         elif doubt := self._doubt(manners[real], gaps[real]):
             self._end("unjudged", doubt)
         else:
@@ -142,5 +146,11 @@ class Judgement:
             return ""
         if gap < min(_BEYOND_CHANCE * noise, _PLAINLY_OFF) and hearing.is_conclusive(self._real):
             return ""
-        remedy = "Compare in float32." if hearing.narrow.itemsize < 4 else "More modules in the port would narrow it."
-        return f"The port is much farther from the truth than PyTorch, but the budget is wide enough. {remedy}"
+        remedy = (
+            "Compare in float32."
+            if hearing.narrow.itemsize < 4
+            else "More modules in the port would narrow it."
+        )
+        return (
+            f"The port is much farther from the truth than PyTorch, but the budget is wide enough. {remedy}"
+        )

@@ -35,7 +35,7 @@ def _weights(graph: Graph, piece: Piece) -> dict[str, View]:
 
 def _with(arrays: Mapping[View, Array], name: str, cause: str, explanation: str, remedy: str) -> Account:
     claim = Claim(name.rpartition(".")[0], cause, explanation, remedy)
-    return Account((claim,), arrays={view: (lambda _, array=array: array) for view, array in arrays.items()})  # type: ignore[misc]
+    return Account((claim,), arrays={view: (lambda _, array=array: array) for view, array in arrays.items()})
 
 
 def _transposed(name: str, view: View, weight: Array) -> Iterator[Account]:

@@ -60,7 +60,8 @@ def _is_floats(value: Any) -> bool:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for each in base.__subclasses__():
+    children: list[type] = base.__subclasses__()
+    for each in children:
         yield each
         yield from _subclasses(each)
 
@@ -69,7 +70,7 @@ class _Observer:
     def __init__(self, replacements: Mapping[Spot, Array], undo: ExitStack) -> None:
         self.run, self._replacements, self._undo = PortRun(), replacements, undo
         self._running: list[tuple[int, Any]] = []
-        self._names: dict[int, str] = {}  # of NNX modules, by their id
+        self._names: dict[int, tuple[str, Any]] = {}  # of NNX modules, which are kept so that ids stay theirs
         self.counters: list[tuple[Any, Any]] = []  # NNX's random streams, and where each stood
 
     def _passed(self, nested: Any, call: int, is_output: bool) -> tuple[list[Any], Any]:
@@ -129,7 +130,7 @@ class _Observer:
             """Name its modules, and see that its variables will be put back."""
             prefix = [type(root).__name__] if self._names else []
             for path, each in nnx.iter_modules(root):
-                self._names.setdefault(id(each), ".".join(map(str, (*prefix, *path))))
+                self._names.setdefault(id(each), (".".join(map(str, (*prefix, *path))), each))
             for _, each in variables(root):
                 self._undo.callback(each.set_raw_value, each.get_raw_value())
                 if isinstance(each, nnx.RngCount):
@@ -144,7 +145,7 @@ class _Observer:
                 return ((path, each.get_value()) for path, each in variables(module))
 
             return self.observe(
-                module, self._names[id(module)], partial(method, module), (args, kwargs), weights
+                module, self._names[id(module)][0], partial(method, module), (args, kwargs), weights
             )
 
         return call

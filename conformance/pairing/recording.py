@@ -22,7 +22,14 @@ from conformance.auditing.watching import Frame, Watcher, unwatched
 from conformance.errors import UsageError
 from conformance.pairing.dataflow import ORDERINGS, Formula, Graph, ModuleCall, Value, View, Window
 
-_PICKS = ("embedding", "upsample_nearest", "_upsample_nearest_exact", "replication_pad", "reflection_pad", *ORDERINGS)
+_PICKS = (
+    "embedding",
+    "upsample_nearest",
+    "_upsample_nearest_exact",
+    "replication_pad",
+    "reflection_pad",
+    *ORDERINGS,
+)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _TWO_RESULTS = ("var_mean", "std_mean")  # a formula has one
 

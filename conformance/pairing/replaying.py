@@ -46,6 +46,9 @@ class Replay:
         earlier = {each: tensor for each, tensor in self._tensors.items() if each.time < value.time}
         return Replay({**self.cuts, value: Cut(data, known, array.dtype)}, earlier)
 
+    def without(self, view: View) -> Replay:
+        return Replay({value: cut for value, cut in self.cuts.items() if value is not view.value})
+
     def covers(self, view: View) -> bool:
         return view.value in self.cuts and bool(view.of(self.cuts[view.value].known).all())
 
@@ -60,7 +63,9 @@ class Replay:
         return call.preserved()
 
     def _run(self, value: Value) -> Tensor:
-        tensor = list(tensors_in(self.call(value).run()))[value.position] if value.call else value.constant
+        tensor: Tensor = value.constant
+        if value.call:
+            tensor = list(tensors_in(self.call(value).run()))[value.position]
         if cut := self.cuts.get(value):
             tensor = torch.where(cut.known, cut.data, tensor)
         return tensor.contiguous()

@@ -204,7 +204,7 @@ class Step:
                 yield self._account(formula, cause.name, f"In the port: {cause.explanation}", cause.remedy)
 
     def omissions(self) -> Iterator[Suspect]:
-        name = self.formula.operator.name
+        name = self.formula.title
         for view in (each for each in self.formula.views.values() if each.shape == self.value.shape):
             text = f"The port leaves out a step '{name}'" + ", such as a residual" * (name == "add")
             yield self._account(Formula(unlisted(identity), {"x": view}), "step-left-out", f"{text}.")
