@@ -74,6 +74,13 @@ def test_the_variance_in_one_pass_differs_only_beyond_its_range(norm, offset, ca
     assert [each.cause for each in found.differences] == causes
 
 
+def test_a_small_epsilon_is_told_from_one_in_another_place_in_bfloat16(norm):
+    layer, weights, x = norm
+    found = conformance.parity(layer.bfloat16(), (linen.LayerNorm(1e-12), weights), x.bfloat16())
+    assert named(found) == [("LayerNorm", "epsilon")]
+    assert "1e-12 in the port" in found.differences[0].explanation
+
+
 def test_a_narrower_port_differs_and_a_wider_one_does_not(norm):
     layer, weights, x = norm
     narrower = conformance.parity(layer, linen.LayerNorm(1e-5, dtype="bfloat16"), x, variables=weights)

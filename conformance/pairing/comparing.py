@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from conformance.pairing.dataflow import View
 from conformance.pairing.distances import distance, length
 from conformance.pairing.hearings import Account, Claim, Sight
-from conformance.pairing.layers import Judgement, module_of, needs_probes, steps_of
+from conformance.pairing.layers import Judgement, Leads, module_of, needs_probes, steps_of
 from conformance.pairing.layouts import Layout
 from conformance.pairing.matching import Matcher, Tie, is_mask
 from conformance.pairing.misplacements import exchanges, order_accounts, weight_accounts
@@ -25,6 +26,9 @@ from conformance.reports.wording import first_few
 
 # The root mean square of each probe. Epsilon shows on the first, and a curve's shape on the second.
 _PROBES = {"a small probe": 2.0**-9, "a large probe": 2.0}
+# Only a spread below epsilon itself tells a small epsilon from one in another place. This one finds no
+# difference, and is run only to explain one.
+_TINY = 2.0**-20
 
 
 @dataclass
@@ -61,28 +65,35 @@ class Comparison:
         self.differences: list[Difference] = []
         self.facts: list[tuple[str, str]] = []
         self._extras: list[str] = []  # the shapes of results that only PyTorch returns
-        self._passes = [_Pass("your input", self.run, {}, Replay()), *self._probes(rerun)]
+        self._rerun = rerun
+        probes = (self._probe(label, size) for label, size in _PROBES.items())
+        self._passes = [_Pass("your input", self.run, {}, Replay()), *filter(None, probes)]
         for tie in matcher.ties:
             self._judge_tie(tie)
         self._judge_results()
 
-    def _probes(self, rerun: Callable[[Mapping[Spot, Array]], PortRun]) -> Iterator[_Pass]:
+    def _probe(self, label: str, size: float) -> _Pass | None:
         """Every layer gets a rescaled input in one run of the port, since each result is replaced too."""
-        run, ties = self.run, self.matcher.ties
+        run, ties, probe = self.run, self.matcher.ties, None
         spots = [tie.feed.spot for tie in ties if tie.feed]
         # A module's second result may come from its first, which would no longer be the one at the cut.
         spots += [
             tie.spot for tie in ties if tie.spot.is_output and len(run.calls[tie.spot.call].outputs) == 1
         ]
-        for label, size in _PROBES.items() if spots else ():
-            replacements = {spot: _rescaled(run[spot], size) for spot in spots if not is_mask(run[spot])}
-            probe = None
-            with suppress(Exception):  # the port may check its values, or branch on them
-                probe = rerun(replacements)
-            if probe and probe.spots == run.spots and all(probe[s].shape == run[s].shape for s in run.spots):
-                yield _Pass(label, probe, replacements, Replay())
-            else:
-                self.facts.append(("probes", f"The port takes another path on {label}, which was left out."))
+        if not (
+            replacements := {spot: _rescaled(run[spot], size) for spot in spots if not is_mask(run[spot])}
+        ):
+            return None
+        with suppress(Exception):  # the port may check its values, or branch on them
+            probe = self._rerun(replacements)
+        if probe and probe.spots == run.spots and all(probe[s].shape == run[s].shape for s in run.spots):
+            return _Pass(label, probe, replacements, Replay())
+        self.facts.append(("probes", f"The port takes another path on {label}, which was left out."))
+        return None
+
+    @cached_property
+    def _tiny(self) -> _Pass | None:
+        return self._probe("a tiny probe", _TINY)
 
     def _judge_tie(self, tie: Tie) -> None:
         real = self._passes[0].sight(tie)
@@ -101,19 +112,21 @@ class Comparison:
             yield from weight_accounts(self.graph, piece, weights)
             yield from exchanges(module_of(piece), piece)
 
+        def closer() -> Iterator[Sight]:
+            if probes and tie.feed and real.got.dtype != np.float16 and self._tiny:
+                yield replace(self._tiny, replay=real.replay).sight(tie)
+
         port = f"the {'result' if tie.spot.is_output else 'input'} of {call.name or 'the port'}"
         if tie.cuts:
-            self._judge(piece, [real, *(each.sight(tie) for each in probes)], others, port)
+            self._judge(piece, [real, *(each.sight(tie) for each in probes)], Leads(others, closer), port)
         else:
             self._misfed(tie, real, port)
         for each in self._passes:
             each.advance(tie)
 
-    def _judge(
-        self, piece: Piece, sights: Sequence[Sight], others: Callable[[], Iterator[Account]], port: str
-    ) -> None:
+    def _judge(self, piece: Piece, sights: Sequence[Sight], leads: Leads, port: str) -> None:
         layer = Layer(self.graph.place(module_of(piece)), port, steps_of(piece), "unjudged")
-        found = Judgement(piece, sights, others, layer)
+        found = Judgement(piece, sights, leads, layer)
         claims = found.claims
         if found.layer.state != "agrees" and all(each.cause == "unexplained" for each in claims):
             claims = list(self._misshapen(piece)) or claims
@@ -185,7 +198,7 @@ class Comparison:
                 sights.append(
                     Sight(each.label, each.replay, layout.arranged(each.run.results[position], got.shape))
                 )
-        self._judge(piece, sights, lambda: weight_accounts(self.graph, piece, {}), "the port's result")
+        self._judge(piece, sights, Leads(lambda: weight_accounts(self.graph, piece, {})), "the port's result")
 
     def _lacking(self, number: int, piece: Piece) -> None:
         shapes = ", ".join(str(each.shape) for each in self.run.results) or "no array"
@@ -202,7 +215,7 @@ class Comparison:
         tied = {key for key, tie in self.matcher.tied.items() if tie.cuts or tie.is_close}
 
         def is_tied(view: View) -> bool:
-            return view.value.call is None or replay.covers(view) or view in self.graph.outputs
+            return view.value.call is None or view.value in replay.cuts or view in self.graph.outputs
 
         working = (each for each in self.graph.calls if each.is_leaf and each.outputs != each.inputs)
         ours = (each.name for each in working if not any(map(is_tied, each.outputs)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from conformance.pairing.dataflow import View
-from conformance.pairing.distances import residual
+from conformance.pairing.distances import length, residual
 from conformance.pairing.hearings import Account, Claim, Hearing
 from conformance.pairing.rewritings import activations, is_elementwise, lone_input
 from conformance.pairing.suspects import Refit, Step, Suspect, additions, resizings
@@ -62,6 +62,16 @@ class _Search:
         self.before = self.excesses(hearing.original)
         # Where the difference shows best, most accounts fail at once.
         self.plainest = hearing.sights[int(np.argmax(self.before))]
+        shown = zip(hearing.sights, self.before, strict=True)
+        self._telling = [each for each, excess in shown if each is self.plainest or excess > SUSPICIOUS]
+
+    def _residual(self, account: Account) -> Array:
+        """Each input that shows the difference counts alike, whatever its size."""
+        hearing, parts = self.hearing, []
+        for sight in self._telling:
+            unit = (length(sight.got) or 1) * hearing.noise(sight)
+            parts.append(residual(sight.got, hearing.true(account, sight)) / unit)
+        return np.concatenate(parts)
 
     def excesses(self, account: Account) -> list[float]:
         """For each input, the port's distance from the account, in units of a sound result's."""
@@ -70,12 +80,11 @@ class _Search:
 
     def refitted(self, base: Account, refit: Refit) -> Account | None:
         """By the secant method from the best start, and then with the fewest digits that fit as well."""
-        hearing, sight = self.hearing, self.plainest
         known: dict[float, Array] = {}
 
         def apart(number: float) -> Array:
             if number not in known:
-                known[number] = residual(sight.got, hearing.true(base.plus(refit.account(number)), sight))
+                known[number] = self._residual(base.plus(refit.account(number)))
             return known[number]
 
         def size(number: float) -> float:
@@ -83,7 +92,7 @@ class _Search:
 
         with np.errstate(all="ignore"):
             at, last = sorted({*refit.starts, refit.own}, key=size)[:2]
-            for _ in range(_SECANT_STEPS * (len(np.unique(sight.got.flat[:256])) >= _LEAST_DISTINCT)):
+            for _ in range(_SECANT_STEPS * (len(np.unique(self.plainest.got.flat[:256])) >= _LEAST_DISTINCT)):
                 slope = (apart(at) - apart(last)) / (at - last)
                 step = float(slope @ apart(at) / (slope @ slope))
                 if not abs(at) * 1e-7 < abs(step) < math.inf:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -45,15 +45,20 @@ def needs_probes(piece: Piece) -> bool:
     return any(each.formula and each.formula.operator.name not in _LINEAR for each in piece.own_steps)
 
 
+class Leads(NamedTuple):
+    """What the search for a cause has beside the piece itself. Both are costly, and seldom needed."""
+
+    accounts: Callable[[], Iterable[Account]]
+    sights: Callable[[], Iterable[Sight]] = tuple
+
+
 class Judgement:
     """`claims` is empty unless the layer differs, and `evidence` then says where that was seen."""
 
-    def __init__(
-        self, piece: Piece, sights: Sequence[Sight], others: Callable[[], Iterable[Account]], layer: Layer
-    ) -> None:
+    def __init__(self, piece: Piece, sights: Sequence[Sight], leads: Leads, layer: Layer) -> None:
         self.layer, self.evidence = layer, ""
         self.claims: Sequence[Claim] = ()
-        self._piece, self._real, self._others = piece, sights[0], others
+        self._piece, self._real, self._leads = piece, sights[0], leads
         own = self._real.replay.array(piece.target)
         self._apart = distance(self._real.got, own)
         if any(np.isnan(piece.replay.array(each)).any() for each in piece.leaves if not each.value.is_given):
@@ -85,6 +90,8 @@ class Judgement:
             f"On {sight.label} the port is off by {share(gap)} of the result, PyTorch by "
             f"{share(hearing.own_error(sight))}, and the budget is {share(budget)}."
         )
+        if gap <= budget and claims[0].cause != "unexplained":
+            self.evidence += " The budget is a worst case, and the cause accounts for the distance."
         if sight is not self._real:
             self.evidence += f" On your input the port is off by {share(self.layer.port_error)}."
 
@@ -111,7 +118,11 @@ class Judgement:
             manners = {each: known or hearing.fitting_manner(other, each) for each, known in manners.items()}
         outside = [each for each, manner in manners.items() if not manner and self._is_sound(each)]
         shown, losses = outside or suspicious, list(self._losses(manners[real], gaps[real]))
-        if shown and (account := explanation(hearing, readings, self._others, 2 if outside else SUSPICIOUS)):
+        if shown:
+            hearing.sights += filter(self._is_sound, self._leads.sights())
+        if shown and (
+            account := explanation(hearing, readings, self._leads.accounts, 2 if outside else SUSPICIOUS)
+        ):
             self._differs([*account.claims, *losses], shown)
         elif real in outside or (outside and real.fed is not None):
             text = f"Its steps ({self.layer.steps}) give other results, and no known change explains them."

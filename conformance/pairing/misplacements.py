@@ -53,6 +53,10 @@ def _transposed(name: str, view: View, weight: Array) -> Iterator[Account]:
             blocks[turned] = blocks[turned].T
             text = f"The port uses square {turned + 1} of the {count} in {short} transposed."
             yield _with({view: np.concatenate(blocks, axis)}, name, "transposed-weight", text, remedy)
+    if weight.ndim > 2:
+        flipped = np.flip(weight, tuple(range(2, weight.ndim)))
+        advice = "Flip it. For Flax's ConvTranspose, pass transpose_kernel=True."
+        yield _with({view: flipped}, name, "kernel-flipped", f"The port uses {short} mirrored.", advice)
     if weight.ndim >= 2:
         flax_order = (*range(2, weight.ndim), 1, 0)
         poured = weight.reshape([weight.shape[axis] for axis in flax_order]).transpose(np.argsort(flax_order))
