@@ -326,6 +326,9 @@ class Diagnosis:
     def _has_mark_of(self, dtype: DType) -> bool:
         """Work in a narrow format fits any small error, unless results use all its digits and no more."""
         results = self.answer.excerpts(self.answer.got)
+        whole = 2 ** WORKING_FORMATS[dtype].precision  # smaller integers fit it whatever made them
+        if all(got.dtype.kind in "iub" and (abs(got.astype(float)) <= whole).all() for got in results):
+            return False
         with np.errstate(all="ignore"):
             narrowed = [got.astype(dtype) for got in results]
             return all(
