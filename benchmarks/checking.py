@@ -10,10 +10,10 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from kernels import KERNELS
-from kernels.causes import RIGHT_CAUSES
-from kernels.entries import BOTH, LONG_ROW_RANKS
-from kernels.rivals import RIVALS
+from corpus import KERNELS
+from corpus.causes import RIGHT_CAUSES
+from corpus.entries import BOTH, LONG_ROW_RANKS
+from corpus.rivals import RIVALS
 from timing import table
 
 import conformance

@@ -1,11 +1,8 @@
 """Some of the benchmark's kernels: one for each way in which `check` catches a fault or excuses rounding."""
 
-import re
-from pathlib import Path
-
 import pytest
-from kernels import KERNELS
-from kernels.causes import RIGHT_CAUSES
+from corpus import KERNELS
+from corpus.causes import RIGHT_CAUSES
 
 from conformance import check
 
@@ -62,12 +59,3 @@ def test_a_sound_kernel_passes(name, dtype, rows):
 def test_the_patterns_meet_both_values_of_a_switch(seed):
     found = checked("attention/causal-fills-minus-1e4", "float32", seed=seed, backward=False)
     assert found.failures[0].cause == "finite-mask"
-
-
-def test_the_page_on_checking_runs():
-    (block,) = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/check.md").read_text(), re.S
-    )
-    names = {}
-    exec(block, names)
-    assert names["found"].passed

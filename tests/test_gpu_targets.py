@@ -376,7 +376,9 @@ def test_a_run_on_the_stand_ins(fake_gpu, tmp_path, monkeypatch):
     assert {each.target for each in results.findings} == {"cupy"}
     assert all(row.cases for row in results.coverage if row.target == "conformance:cuda")
     page = (tmp_path / "index.html").read_text()
-    assert all(text in page for text in ("Paper 100, 8 GiB", "CUDA 12.4", "CUPY_TF32 = 0", "No GPU ran"))
+    assert all(
+        text in page for text in ("Paper 100, 8 GiB", "CUDA 12.4", "CUPY_TF32</dt><dd>0<", "No GPU ran")
+    )
     assert "No GPU ran" in done.stdout
     varying = next(each for each in results.findings if each.cause == "nondeterministic")
     assert command("replay", tmp_path / varying.witness.path).returncode == 1

@@ -21,7 +21,7 @@ def test_one_fault_ranks_by_how_many_people_meet_it():
     common = main_finding(lambda x: -np.tanh(x), "tanh")
     rare_operator = main_finding(lambda x: -np.arcsinh(x), "arcsinh")
     rare_dtype = main_finding(lambda x: -np.tanh(x), "tanh", "float16")
-    rare_input = main_finding(lambda x: np.where(abs(x) > 1e15, -1, 1).astype(x.dtype) * np.tanh(x), "tanh")
+    rare_input = main_finding(lambda x: np.where(abs(x) > 1e8, -1, 1).astype(x.dtype) * np.tanh(x), "tanh")
     assert common.harm > max(rare_operator.harm, rare_dtype.harm, rare_input.harm)
 
 
