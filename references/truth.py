@@ -150,6 +150,10 @@ class Truth:
             root, Question("compare", got.dtype, arithmetic), got, is_narrow(arithmetic), climbs=False
         )
 
+    def estimate(self, root: Ball, question: Question) -> Array:
+        """At the lowest precision only, which has many more digits than the arrays."""
+        return self._ask(root, question, None, is_narrow(question.arithmetic), climbs=False).values
+
     def at(self, root: Ball, element: tuple[int, ...], question: Question) -> Array | None:
         """The answer for one element, or None if it is undecided."""
         values, flags = self._ask_within(*box_at(root, element, 1), question, None)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from audited import ZOO, Applying, Spoiling, from_zoo, network, shaken
+from threadpoolctl import threadpool_info
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -14,7 +15,9 @@ from torch.utils.checkpoint import checkpoint
 import conformance
 from conformance import audit
 from conformance.auditing.aten import AtenCall
+from conformance.auditing.threads import on_torch_threads
 from conformance.auditing.translation import computes
+from conformance.references.cpu.threads import on_all_cores
 
 
 def blamed(found):
@@ -249,6 +252,9 @@ def test_autocast_inference_mode_checkpoints_and_fused_encoders_are_seen_through
     model, x = network()
     calls = audit(model, x).calls
     assert audit(Applying(torch.inference_mode()(lambda inner, x: inner(x)), model), x).judged == calls
+    assert audit(
+        Applying(torch.inference_mode()(lambda norm, x: norm(x)), nn.BatchNorm1d(8).eval()), x
+    ).passed
     with torch.inference_mode():
         assert audit(model, x).judged == calls
     with torch.autocast("cpu"):
@@ -275,3 +281,35 @@ def test_autocast_inference_mode_checkpoints_and_fused_encoders_are_seen_through
 def test_what_cannot_be_audited_is_refused(model, options, words):
     with pytest.raises(conformance.UsageError, match=words):
         audit(model, torch.ones(3), **options)
+
+
+def test_borrowed_threads_do_each_task_once_and_pass_on_errors():
+    done, pools = [], threadpool_info()
+    with on_torch_threads():
+        on_all_cores(done.append, range(100))
+        with pytest.raises(ZeroDivisionError):
+            on_all_cores(lambda task: 1 / (task - 60), range(100))
+    assert sorted(done) == list(range(100))
+    assert threadpool_info() == pools
+
+
+@pytest.mark.parametrize("shape", [(301, 200, 77), (77, 200, 301)])
+@pytest.mark.parametrize("place", [0, -1])
+def test_one_wrong_element_is_seen_in_each_thread_s_share_of_a_product(shape, place):
+    torch.manual_seed(0)
+    model, x = nn.Linear(*shape[1:]), torch.randn(shape[:2])
+    spike = torch.zeros(shape[0], shape[2])
+    spike[place, place] = 0.01
+    assert audit(model, x).passed
+    with Spoiling(lambda operator, args: "addmm" in str(operator), lambda y: y + spike):
+        assert not audit(model, x).passed
+
+
+def test_a_customary_formula_in_one_layer_excuses_no_fault_in_the_next():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.GELU(), nn.Linear(50, 60), nn.GELU()), 3 * torch.randn(40, 50)
+    assert layer(audit(model, x), "0").grade == "lossy"
+    with Spoiling(
+        lambda operator, args: "gelu" in str(operator) and args[0].shape[1] == 60, lambda y: y * 1.0001
+    ):
+        assert [each.module for each in audit(model, x).failures] == ["2"]

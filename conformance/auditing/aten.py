@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import torch
@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 from conformance.calls import leaves, mapped
 
 Tensor: TypeAlias = Any
+
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # Their schemas hide from autograd that they share their input's memory.
 _UNDECLARED_VIEWS = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"])
@@ -49,6 +51,12 @@ def is_dense(tensor: Tensor) -> bool:
     is_odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_neg()
     is_odd = is_odd or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     return tensor.layout is torch.strided and is_plain(type(tensor)) and not is_odd
+
+
+def is_composite(operator: Any) -> bool:
+    """In C++. The overload's own method also counts kernels in Python, on which `_op_dk` crashes."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    return bool(has_kernel(COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU))
 
 
 @cache

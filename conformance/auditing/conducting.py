@@ -11,11 +11,12 @@ from torch.utils._pytree import tree_map
 import conformance
 from conformance.auditing.aten import AtenCall, Tensor, floats_in, floats_within, is_dense, tensors_within
 from conformance.auditing.backwards import checking_backwards
-from conformance.auditing.grading import grade_call
+from conformance.auditing.grading import Grader
 from conformance.auditing.promises import Promises
 from conformance.auditing.shadows import Methods, Shadows
 from conformance.auditing.state import Backups, restored
 from conformance.auditing.tallies import Tallies
+from conformance.auditing.threads import on_torch_threads
 from conformance.auditing.translation import Untranslated, computes
 from conformance.auditing.watching import Frame, Watcher, unwatched
 from conformance.errors import UsageError
@@ -26,7 +27,7 @@ Loss = Callable[[Any], Any]
 
 class _Auditor:
     def __init__(self, model: Any, dtype: Any, backups: Backups) -> None:
-        self.backups, self.tallies = backups, Tallies()
+        self.backups, self.grader, self.tallies = backups, Grader(), Tallies()
         self.shadows = Shadows(dtype, model.parameters(), self.tallies.errors_of)
         self.watcher = Watcher(model, self._on_call, on_exit=self._on_exit)
         self.promises = Promises(lambda: self.watcher.frame, self.tallies)
@@ -53,7 +54,7 @@ class _Auditor:
             self.backups.note_new(call, result)
             if computes(call, result):
                 try:
-                    self.tallies.note_call(frame, call, grade_call(call, result, before))
+                    self.tallies.note_call(frame, call, self.grader.grade(call, result, before))
                 except (Untranslated, UsageError) as reason:
                     self.tallies.note_unjudged(frame, call, str(reason))
             self.shadows.after(call, result, frame)
@@ -101,7 +102,12 @@ def conduct(
 ) -> Audit:
     dtype = _check(model, (inputs, keywords))
     restoring = restored(model, tensors_within((inputs, keywords)))
-    with torch.inference_mode(False), torch.set_grad_enabled(bool(backward)), restoring as backups:
+    with (
+        torch.inference_mode(False),
+        torch.set_grad_enabled(bool(backward)),
+        restoring as backups,
+        on_torch_threads(),
+    ):
         if backward:
             inputs, keywords = tree_map(_as_leaf, (inputs, keywords))
         auditor = _Auditor(model, dtype, backups)

@@ -32,7 +32,8 @@ def largest_size(tensor: Tensor) -> float:
 
 
 def _squared(values: Tensor) -> float:
-    return float(torch.linalg.vector_norm(values)) ** 2
+    flat = values.permute(sorted(range(values.ndim), key=values.stride, reverse=True)).reshape(-1)
+    return float(flat @ flat)
 
 
 @dataclass
@@ -67,11 +68,10 @@ class Errors:
     @staticmethod
     def _squares(wide: Tensor, local: Tensor, carried: Tensor, narrow: dict[str, Tensor]) -> dict[str, float]:
         pairs = {"own": (wide, local), "inherited": (local, carried), "total": (wide, carried)}
-        pairs |= {name: (each, local) for name, each in narrow.items()}
         scratch = torch.empty_like(wide)
-        return {"size": _squared(carried)} | {
-            name: _squared(torch.sub(*pair, out=scratch)) for name, pair in pairs.items()
-        }
+        squares = {name: _squared(torch.sub(*pair, out=scratch)) for name, pair in pairs.items()}
+        squares |= {name: _squared(scratch.copy_(each).sub_(local)) for name, each in narrow.items()}
+        return squares | {"size": _squared(carried)}
 
     def share(self, name: str) -> float | None:
         """None if it was not measured."""

@@ -16,7 +16,7 @@ from conformance.auditing.answers import answer_to
 from conformance.auditing.aten import AtenCall, Tensor, floats_in
 from conformance.auditing.translation import Step, translate
 from conformance.causes import Cause
-from conformance.diagnosis import Diagnosis
+from conformance.diagnosis import Diagnosis, Explanation, applicable
 from conformance.fits import Answer
 from conformance.reports.model import PASSING
 from conformance.truths import Place, declared_arithmetic
@@ -58,7 +58,9 @@ def graded(answer: Answer) -> Graded:
 
 def have_equal_bits(first: Any, second: Any) -> bool:
     return all(
-        a.shape == b.shape and a.dtype == b.dtype and torch.allclose(a, b, rtol=0, atol=0, equal_nan=True)
+        a.shape == b.shape
+        and a.dtype == b.dtype
+        and (a.equal(b) or a.allclose(b, rtol=0, atol=0, equal_nan=True))
         for a, b in zip(floats_in(first), floats_in(second), strict=True)
     )
 
@@ -172,11 +174,29 @@ class _Inquiry:
         return self.blaming(cause, "It also fails on whole numbers, whose sums are exact in any order.")
 
 
-def grade_call(call: AtenCall, result: Any, before: AtenCall) -> Graded:
-    """Raises `Untranslated`."""
-    step = translate(call, result, before)
-    answer = answer_to(step)
-    found = graded(answer)
-    if answer.fit.passed or found.cause.grade == "undecided":
+class Grader:
+    """A model calls one kernel many times, so the customary formula that it has shown is tried first."""
+
+    def __init__(self) -> None:
+        self._customary: dict[int, Explanation] = {}
+
+    def _first_look(self, answer: Answer) -> Graded:
+        known = self._customary.get(kernel := answer.call.operator.serial)
+        if known and not answer.fit.passed and set(known.variants) <= set(applicable(answer.call)):
+            fit = answer.compare(known.variants, answer.tight)
+            if fit.passed and fit.conclusive:
+                return Graded(known.cause, True, answer.fit.ulps, "", answer)
+        found = graded(answer)
+        excuse = found.passed and not answer.fit.passed and Diagnosis(answer).excuse()
+        if excuse and not excuse.from_arithmetic and excuse.cause == found.cause:
+            self._customary[kernel] = excuse
         return found
-    return next(filter(None, _Inquiry(before, step, found).findings()), found)
+
+    def grade(self, call: AtenCall, result: Any, before: AtenCall) -> Graded:
+        """Raises `Untranslated`."""
+        step = translate(call, result, before)
+        answer = answer_to(step)
+        found = self._first_look(answer)
+        if answer.fit.passed or found.cause.grade == "undecided":
+            return found
+        return next(filter(None, _Inquiry(before, step, found).findings()), found)

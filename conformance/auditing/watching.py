@@ -12,9 +12,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from conformance.auditing.aten import AtenCall, is_plain
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+from conformance.auditing.aten import COMPOSITE, AtenCall, is_composite, is_plain
 
 
 @dataclass(eq=False)
@@ -99,7 +97,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         if not all(map(is_plain, types)):
             return NotImplemented  # a subclass turns it into calls on plain tensors, which come back here
         kwargs = kwargs or {}
-        if torch.is_inference_mode_enabled() and operator.has_kernel_for_dispatch_key(_COMPOSITE):
+        if torch.is_inference_mode_enabled() and is_composite(operator):
             with self:  # elsewhere autograd has taken such a call apart already
-                return operator._op_dk(_COMPOSITE, *args, **kwargs)
+                return operator._op_dk(COMPOSITE, *args, **kwargs)
         return self._on_call(AtenCall(operator, args, kwargs), self.frame)

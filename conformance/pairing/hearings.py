@@ -17,9 +17,7 @@ from conformance.pairing.pieces import Composition, Manner, Piece
 from conformance.pairing.replaying import Replay
 from conformance.references import rounding
 from conformance.references.arithmetic import Arithmetic
-from conformance.references.ball import Ball
 from conformance.references.formats import FLOAT32, FORMATS, Array, DType
-from conformance.references.ladder import is_narrow
 from conformance.references.questions import Question
 from conformance.references.truth import Effort, Truth
 
@@ -57,12 +55,6 @@ class Account:
         )
 
 
-class _QuickTruth(Truth):
-    def estimate(self, root: Ball, question: Question) -> Array:
-        """At the lowest precision, which has many more digits than the arrays."""
-        return self._ask(root, question, None, is_narrow(question.arithmetic), climbs=False).values
-
-
 def _precision(dtype: DType) -> int:
     return FORMATS[dtype].precision
 
@@ -88,7 +80,7 @@ class Hearing:
         self._compositions: dict[tuple[Account, Manner], Composition] = {}
         self._own_errors: dict[Sight, float] = {}
         self.evaluations = 0
-        self._truths: dict[tuple[Account, Manner, Sight], _QuickTruth] = {}
+        self._truths: dict[tuple[Account, Manner, Sight], Truth] = {}
 
     def composition(self, account: Account, manner: Manner = "customary") -> Composition:
         if (account, manner) not in self._compositions:
@@ -99,12 +91,12 @@ class Hearing:
             self._compositions[account, manner] = made
         return self._compositions[account, manner]
 
-    def _truth(self, account: Account, manner: Manner, sight: Sight) -> _QuickTruth:
+    def _truth(self, account: Account, manner: Manner, sight: Sight) -> Truth:
         if (truth := self._truths.get((account, manner, sight))) is None:
             replay = sight.replay
             for view, array in account.arrays.items():
                 replay = replay.cut(view, array(sight))
-            truth = _QuickTruth(self.composition(account, manner).inputs(replay), Effort(compiles=False))
+            truth = Truth(self.composition(account, manner).inputs(replay), Effort(compiles=False))
             self._truths = {key: each for key, each in self._truths.items() if key[0] is self.original}
             self._truths[account, manner, sight] = truth
         return truth

@@ -6,7 +6,6 @@ Views need no record of their own: a tensor is a window on a storage, and a stor
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch._decomp import decomposition_table
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
-from conformance.auditing.aten import AtenCall, Tensor, is_dense, tensors_in
+from conformance.auditing.aten import COMPOSITE, AtenCall, Tensor, is_composite, is_dense, tensors_in
 from conformance.auditing.state import Backups, restored
 from conformance.auditing.translation import ALLOCATIONS, Untranslated, computes, translate
 from conformance.auditing.watching import Frame, Watcher, unwatched
@@ -30,7 +29,6 @@ _PICKS = (
     "reflection_pad",
     *ORDERINGS,
 )
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _TWO_RESULTS = ("var_mean", "std_mean")  # a formula has one
 
 
@@ -54,12 +52,6 @@ def _fills_memory(tensor: Tensor) -> bool:
 
 def _key(tensor: Tensor) -> Any:
     return StorageWeakRef(tensor.untyped_storage())
-
-
-def _is_composite(call: AtenCall) -> bool:
-    """In C++. The overload's own method also counts kernels in Python, which `_op_dk` cannot run."""
-    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, call.operator.name())
-    return bool(has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU))
 
 
 class _Recorder:
@@ -134,9 +126,9 @@ class _Recorder:
         self._contents[_key(copy)] = View(source.value, windows)
 
     def _on_call(self, call: AtenCall, frame: Frame) -> Any:
-        if _is_composite(call):  # from a rule or a decomposition
+        if is_composite(call.operator):  # from a rule or a decomposition
             with self.watcher:
-                return call.operator._op_dk(_COMPOSITE, *call.args, **call.kwargs)
+                return call.operator._op_dk(COMPOSITE, *call.args, **call.kwargs)
         if call.is_view:
             result = call.run()
             self.floats(result)  # any of them may be the layout of the port

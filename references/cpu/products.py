@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from conformance.references.blas import Products
+from conformance.references.cpu.threads import BORROWED, on_all_cores, thread_count
 from conformance.references.formats import Array
 
 Factor = dict[str, Array]  # its planes; those left out are zero
@@ -71,19 +72,27 @@ class Product:
             {plane: x.reshape(self.shapes[1]) for plane, x in self.b.items()},
         )
 
-    @np.errstate(all="ignore")  # whatever is not finite makes the radius unknown, and goes to the next tier
     def run(self) -> None:
         a, b = self._matrices()
         m, n = self.stack.shape[2:]
-        if self.tile == max(m, n):
+        is_shared = BORROWED.get() and self.is_large and not self.is_symmetric
+        width = min(self.tile, -(-max(m, n) // thread_count())) if is_shared else self.tile
+        if width == max(m, n):
             return self._add_up(a, b, self.stack)
-        for start in range(0, max(m, n), self.tile):
-            tile = slice(start, start + self.tile)
+
+        def fill(start: int) -> None:
+            tile = slice(start, start + width)
             if m > n:
                 self._add_up({p: x[:, tile] for p, x in a.items()}, b, self.stack[:, :, tile])
             else:
                 self._add_up(a, {p: x[:, :, tile] for p, x in b.items()}, self.stack[..., tile])
 
+        if is_shared:
+            return on_all_cores(fill, range(0, max(m, n), width))
+        for start in range(0, max(m, n), width):
+            fill(start)
+
+    @np.errstate(all="ignore")  # whatever is not finite makes the radius unknown, and goes to the next tier
     def _add_up(self, a: Factor, b: Factor, out: Array) -> None:
         if self.step == self.shapes[0][2]:
             return self._multiply(a, b, out)

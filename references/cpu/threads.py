@@ -5,10 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# Another library's threads, in place of ours and BLAS's. Each runs the work, and none outlasts the call.
+BORROWED: ContextVar[Callable[[Callable[[], None]], None] | None] = ContextVar("borrowed", default=None)
 
 
 def thread_count() -> int:
@@ -31,6 +35,9 @@ def on_all_cores(do: Callable[[T], object], tasks: Sequence[T]) -> None:
         for task in waiting:
             do(task)
 
+    if team := BORROWED.get():
+        team(work)
+        return work()  # whatever an interrupted team has left
     helpers = thread_count() - 1
     started = [_pool(helpers, os.getpid()).submit(work) for _ in range(min(helpers, len(tasks) - 1))]
     try:
