@@ -150,6 +150,8 @@ def does_the_main_jobs(user):
     assert "one-pass-variance" in user.types("conformance judge var dump.npz:x --output dump.npz:y", status=1)
     assert "index.html" in user.types("conformance sweep exp --dtype float16")
     assert "torch.nn.Module" in user.types("conformance audit numpy:pi", status=2)
+    assert "agree as var" in user.types("conformance parity numpy:var numpy:var")
+    assert "numpy.std" in user.types("conformance parity numpy:var numpy:std --as var", status=1)
     assert {name: (user.folder / name).read_text() for name in PROJECT} == PROJECT
     assert not list(user.folder.glob(".*"))  # such as Hypothesis's storage
 
