@@ -24,6 +24,12 @@ def gated(x):
     return x * ops.tanh(x)
 assert conformance.judge(gated, x, output=x * np.tanh(x))
 """
+_SWEPT, _DUMPED = ("float16", "float32"), (4000, 10**7)
+_DUMP = """
+import numpy as np
+x = np.random.default_rng(0).random({size}, np.float32)
+np.save("x{size}.npy", x), np.save("y{size}.npy", np.exp(x))
+"""
 
 
 class Command(NamedTuple):
@@ -67,6 +73,13 @@ COMMANDS = {
     "`diff`": _on_runs("diff", "{}", "{}"),
     "`check`": Command(_check(1024), _check(10_240)),
     "`identify`": Command(_cli("identify", "numpy:var", "--as", "var")),
+    "`sweep`": Command(*(_cli("sweep", "exp", "--target", "numpy", "--dtype", each) for each in _SWEPT)),
+    "`judge`": Command(
+        *(_cli("judge", "exp", f"x{size}.npy", "--output", f"y{size}.npy") for size in _DUMPED),
+        before=tuple(["-c", _DUMP.format(size=size)] for size in _DUMPED),
+    ),
+    "`audit`": Command(_cli("audit", f"{EXAMPLES}/language_model.py:build")),
+    "`parity`": Command(_cli("parity", "numpy:mean", "torch:mean")),
     "`as_test`, in pytest": Command(["-m", "pytest", "-q", "-p", "no:cacheprovider", "test_kernel.py"]),
     "`judge()`": _function("judge('var', x, output=x.var(1), axis=1)"),
     "`assert_conforms()`": _function("assert_conforms('var', x, output=x.var(1), axis=1)"),

@@ -313,3 +313,19 @@ def test_a_customary_formula_in_one_layer_excuses_no_fault_in_the_next():
         lambda operator, args: "gelu" in str(operator) and args[0].shape[1] == 60, lambda y: y * 1.0001
     ):
         assert [each.module for each in audit(model, x).failures] == ["2"]
+
+
+def test_a_16_bit_attention_gradient_is_confirmed_on_a_fresh_forward_in_float32():
+    """With AVX-512, the forward kernel's quick exp leaves the logsumexp a little off."""
+    torch.manual_seed(0)
+    q, k, v, g = (3 * torch.randn(4, 1, 4, 32, 16)).bfloat16()
+    out, logsumexp = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, True)
+    backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+
+    def pull(inner, *given):
+        return backward(*given, 0.0, True)
+
+    found = audit(Applying(pull, nn.Identity()), g, q, k, v, out, logsumexp + 0.008)
+    assert [(each.grade, each.cause) for each in found.findings] == [("lossy", "16-bit-intermediates")]
+    with Spoiling(lambda operator, args: "backward" in str(operator), lambda y: y * 1.05):
+        assert not audit(Applying(pull, nn.Identity()), g, q, k, v, out, logsumexp).passed

@@ -14,7 +14,9 @@ from conformance.adapters.for_torch import SWITCHES
 from conformance.adapters.switches import flipped
 from conformance.auditing.answers import answer_to
 from conformance.auditing.aten import AtenCall, Tensor, floats_in
+from conformance.auditing.stand_ins import with_fresh_forward
 from conformance.auditing.translation import Step, translate
+from conformance.auditing.translation.steps import refuse
 from conformance.causes import Cause
 from conformance.diagnosis import Diagnosis, Explanation, applicable
 from conformance.fits import Answer
@@ -155,7 +157,11 @@ class _Inquiry:
             name = causes.NARROW_INTERMEDIATES.name if Diagnosis(answer).narrow_intermediates() else name
         if name != causes.NARROW_INTERMEDIATES.name:
             return None
-        if graded(answer_to(_rerun(self.call.with_arguments(_in_float32)))).passed:
+        try:
+            wide = _rerun(with_fresh_forward(self.call.with_arguments(_in_float32)))
+        except RuntimeError:
+            refuse("it fits 16-bit steps, but its kernel takes no float32 to confirm that")
+        if graded(answer_to(wide)).passed:
             return self.blaming(causes.NARROW_INTERMEDIATES, "The same values pass in float32.")
         return None
 

@@ -1,4 +1,4 @@
-"""Calls that the shadows make in place of those that are slow or impossible in another dtype."""
+"""Calls that are made in place of those that are slow, stale or impossible in another dtype."""
 
 from __future__ import annotations
 
@@ -43,3 +43,15 @@ def stand_in(call: AtenCall, result: Any) -> tuple[AtenCall, Any]:
     if named.get("half_to_float"):
         return AtenCall(call.operator, (named["self"], named["dim"], False), {}), result
     return call, result
+
+
+def with_fresh_forward(call: AtenCall) -> AtenCall:
+    """Attention's backward call reads the forward's results, which hold their first dtype's roundings."""
+    name = call.name.removesuffix("_backward")
+    if name == call.name or name not in ATTENTIONS:
+        return call
+    forward, named = getattr(torch.ops.aten, name).default, call.named | {"compute_log_sumexp": True}
+    out, logsumexp, *_ = forward(
+        **{key: named[key] for key in AtenCall(forward, (), {}).named if key in named}
+    )
+    return AtenCall(call.operator, (), call.named | {"out": out, "logsumexp": logsumexp})
