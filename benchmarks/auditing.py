@@ -60,7 +60,7 @@ def cost():
             with torch.no_grad():
                 forward, _ = timed(3, wide, batch(name, shape, "float64"))
             for dtype, model in models.items():
-                seconds, found = timed(2, conformance.audit, model, batch(name, shape, dtype))
+                seconds, found = timed(3, conformance.audit, model, batch(name, shape, dtype))
                 print(
                     f"| {name.partition('/')[2]} | {'×'.join(map(str, shape))} | {dtype} | {found.judged} of "
                     f"{found.calls} | {failures(found)} | {seconds:.2f} s | {forward:.2f} s | "

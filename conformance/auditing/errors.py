@@ -31,11 +31,6 @@ def largest_size(tensor: Tensor) -> float:
     return max(-low, high)
 
 
-def _squared(values: Tensor) -> float:
-    flat = values.permute(sorted(range(values.ndim), key=values.stride, reverse=True)).reshape(-1)
-    return float(flat @ flat)
-
-
 @dataclass
 class Errors:
     """Sums of squares, whose ratios are relative errors in the 2-norm."""
@@ -51,27 +46,29 @@ class Errors:
             self.largest, self.largest_in = size, call
 
     def add(self, real: Tensor, local: Tensor, carried: Tensor, narrow: dict[str, Tensor]) -> None:
-        wide = real.double()
-        squares = self._squares(wide, local, carried, narrow)
+        squares = self._squares(real, local, carried, narrow)
         if (
             not math.isfinite(squares["own"] + squares["total"])
             or squares["size"] >= torch.finfo(real.dtype).max
         ):
             is_finite = local.isfinite() & ~is_mask(local, real.dtype)
-            self.loses_range |= bool((is_finite & ~wide.isfinite()).any())
+            self.loses_range |= bool((is_finite & ~real.double().isfinite()).any())
             kept = is_finite & carried.isfinite() & ~is_mask(carried, real.dtype)
             narrow = {name: each[kept] for name, each in narrow.items()}
-            squares = self._squares(wide[kept], local[kept], carried[kept], narrow)
+            squares = self._squares(real.double()[kept], local[kept], carried[kept], narrow)
         self.squares.update({name: math.inf if math.isnan(each) else each for name, each in squares.items()})
         self.unit = max(self.unit, torch.finfo(real.dtype).eps / 2)
 
     @staticmethod
-    def _squares(wide: Tensor, local: Tensor, carried: Tensor, narrow: dict[str, Tensor]) -> dict[str, float]:
-        pairs = {"own": (wide, local), "inherited": (local, carried), "total": (wide, carried)}
-        scratch = torch.empty_like(wide)
-        squares = {name: _squared(torch.sub(*pair, out=scratch)) for name, pair in pairs.items()}
-        squares |= {name: _squared(scratch.copy_(each).sub_(local)) for name, each in narrow.items()}
-        return squares | {"size": _squared(carried)}
+    def _squares(real: Tensor, local: Tensor, carried: Tensor, narrow: dict[str, Tensor]) -> dict[str, float]:
+        scratch = torch.empty_like(local)
+        flat = scratch.as_strided((scratch.numel(),), (1,))
+        squares = {}
+        pairs = {"own": (real, local), "inherited": (local, carried), "total": (real, carried)}
+        for name, (first, second) in (pairs | {name: (each, local) for name, each in narrow.items()}).items():
+            scratch.copy_(first).sub_(second)
+            squares[name] = float(flat @ flat)
+        return squares | {"size": float(torch.linalg.vector_norm(carried)) ** 2}
 
     def share(self, name: str) -> float | None:
         """None if it was not measured."""

@@ -107,9 +107,8 @@ class Shadows:
         if lane.narrow and self._is_narrowed(real):
             rounded = values.to(lane.narrow)
             may_mask = values.numel() and real.untyped_storage() not in self._weights
-            if may_mask and is_mask(
-                values.min(), real.dtype
-            ):  # it would be the narrow format's lowest number
+            # A mask would be the narrow format's lowest number.
+            if may_mask and is_mask(values.amin().item(), real.dtype):
                 masks = is_mask(values, real.dtype) & values.isfinite()
                 rounded = rounded.masked_fill(masks, torch.finfo(lane.narrow).min)
             return rounded.float()
