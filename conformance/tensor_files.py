@@ -1,7 +1,7 @@
 """Tensors in .npy, .npz and safetensors files, named as FILE[:KEY][@DTYPE]. Nothing is ever unpickled.
 
 An array is a read-only map of its file, and may be unaligned. Three kinds are copied into memory:
-compressed members, data in the other byte order, and floats that @DTYPE narrows.
+compressed members, data in the other byte order, and values that @DTYPE converts.
 """
 
 from __future__ import annotations
@@ -84,20 +84,11 @@ def address_of(text: str) -> Address:
 def open_tensor(text: str, dtype: DType | None = None) -> Array:
     """The one tensor that `text` names. `dtype` is for a file that holds only its bits: see `_typed`."""
     address = address_of(text)
-    members = _members(address)
-    if len(members) > 1:
-        first = next(iter(members))
-        raise UsageError(
-            f"{address} holds {len(members)} tensors ({_listed(members)}). Name one, as in {address}:{first}."
-        )
-    ((key, read),) = members.items()
-    return _typed(address._replace(key=key), read, dtype)
-
-
-def open_tensors(text: str, dtype: DType | None = None) -> dict[str, Array]:
-    """Every tensor that `text` names, by key. That of a .npy file has the key ""."""
-    address = address_of(text)
-    return {key: _typed(address._replace(key=key), read, dtype) for key, read in _members(address).items()}
+    with _reading(address.path):
+        members = _contents(address.path)
+        key = _chosen(address, members)
+    with _reading(address := address._replace(key=key)):
+        return _typed(address, *members[key](), dtype)
 
 
 def floats_as_wide_as(dtype: DType) -> list[str]:
@@ -109,61 +100,61 @@ def may_be_bits(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype.itemsize <= 2
 
 
-def narrowed(array: Array, dtype: DType) -> Array | None:
-    """The array that was widened to give this one, if there is one."""
+def converted(array: Array, dtype: DType) -> Array | None:
+    """None if any value would change."""
     with np.errstate(all="ignore"):
-        narrow = array.astype(dtype)
-        return narrow if not ((narrow != array) & (array == array)).any() else None
+        new = array.astype(dtype)
+        return new if not ((new != array) & (array == array)).any() else None
 
 
-def _typed(address: Address, read: Callable[[], _Stored], default: DType | None) -> Array:
-    """@DTYPE always holds. `default` holds for bare bits and short integers, if it has their width."""
-    with _reading(address):
-        array, has_dtype = read()
-        dtype = address.dtype
-        is_open = not has_dtype or may_be_bits(array.dtype)
-        if dtype is None and default is not None and is_open and default.itemsize == array.itemsize:
-            dtype = default
-        if dtype is None and not has_dtype:
-            choices = " or ".join(f"{address}@{name}" for name in floats_as_wide_as(array.dtype))
-            raise _Unreadable(
-                f"does not record its dtype, only that each value has {8 * array.itemsize} bits. "
-                f"Give it, as in {choices}"
-            )
-        if not array.dtype.isnative:
-            array = array.astype(array.dtype.newbyteorder())
-        if dtype in FORMATS and array.dtype in FORMATS and dtype.itemsize < array.itemsize:
-            if (narrow := narrowed(array, dtype)) is None:
-                raise _Unreadable(
-                    f"holds {array.dtype} values that are not {dtype} values. Leave out '@{dtype}'"
-                )
-            return narrow
-        if dtype is not None and (
-            dtype.itemsize != array.itemsize or (array.dtype in FORMATS and array.dtype != dtype)
-        ):
-            held = array.dtype if has_dtype else f"values of {8 * array.itemsize} bits"
-            raise _Unreadable(
-                f"holds {held}, not {dtype}. '@' is for a dtype's bits, or its values in a wider float"
-            )
-        return array if dtype is None else array.view(dtype)
+def _typed(address: Address, array: Array, has_dtype: bool, default: DType | None) -> Array:
+    """A dtype as wide as the file's says what its bits stand for. @DTYPE of another width converts."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    dtype = address.dtype
+    if dtype is not None and dtype.itemsize == array.itemsize and array.dtype not in FORMATS:
+        return array.view(dtype)
+    is_open = not has_dtype or (may_be_bits(array.dtype) and (dtype is None or dtype in FORMATS))
+    if is_open and default is not None and default.itemsize == array.itemsize:
+        array = array.view(default)
+    elif not has_dtype:
+        choices = " or ".join(f"{address}@{name}" for name in floats_as_wide_as(array.dtype))
+        raise _Unreadable(
+            f"does not record its dtype, only that each value has {8 * array.itemsize} bits. "
+            f"Give it, as in {choices}"
+        )
+    if dtype is None or dtype == array.dtype:
+        return array
+    is_alike = {dtype, array.dtype} <= FORMATS.keys() or {dtype.kind, array.dtype.kind} <= {"i", "u"}
+    if dtype.itemsize == array.itemsize or not is_alike:
+        raise _Unreadable(
+            f"holds {array.dtype}, not {dtype}. '@' is for a dtype's bits, or its values in another width"
+        )
+    if (new := converted(array, dtype)) is None:
+        raise _Unreadable(f"holds {array.dtype} values that are not {dtype} values. Leave out '@{dtype}'")
+    return new
 
 
 @contextmanager
 def _reading(name: object) -> Iterator[None]:
     try:
         yield
+    except UsageError:  # which is a ValueError
+        raise
     except _Unreadable as reason:
         raise UsageError(f"{name} {reason}.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {name}: {error.strerror or error}.") from None
+    except KeyError as error:
+        raise UsageError(f"{name} is damaged: its header lacks {error}. {_AGAIN}.") from None
     except (
+        IndexError,
         zipfile.BadZipFile,
         zlib.error,
         struct.error,
         TokenError,
         AttributeError,
         EOFError,
-        KeyError,
         OverflowError,
         RuntimeError,
         SyntaxError,
@@ -174,23 +165,24 @@ def _reading(name: object) -> Iterator[None]:
         raise UsageError(f"{name} is damaged: {reason_text}. {_AGAIN}.") from None
 
 
-def _listed(members: _Members) -> str:
-    return ", ".join([*map(repr, list(members)[:_LISTED]), *["..."] * (len(members) > _LISTED)])
-
-
-def _members(address: Address) -> _Members:
-    """Those that the address selects."""
-    with _reading(address.path):
-        members = _contents(address.path)
-        if not members:
-            raise _Unreadable("holds no tensors")
-        if address.key is not None and list(members) == [""]:
-            raise _Unreadable(f"holds one array, which has no key. Leave out {':' + address.key!r}")
-    if address.key is None:
-        return members
-    if address.key not in members:
-        raise unknown_name(f"tensor in {address.path}", address.key, members)
-    return {address.key: members[address.key]}
+def _chosen(address: Address, members: _Members) -> str:
+    key = address.key
+    if not members:
+        raise _Unreadable("holds no tensors")
+    if key is None:
+        first, *others = members
+        if others:
+            listed = ", ".join([*map(repr, list(members)[:_LISTED]), *["..."] * (len(members) > _LISTED)])
+            raise _Unreadable(f"holds {len(members)} tensors ({listed}). Name one, as in {address}:{first}")
+        return first
+    if key in members:
+        return key
+    if list(members) == [""]:
+        raise _Unreadable(f"holds one array, which has no key. Leave out {':' + key!r}")
+    rest, _, suffix = key.rpartition("@")
+    if rest in members:
+        raise unknown_name("dtype", suffix, DTYPES)
+    raise unknown_name(f"tensor in {address.path}", key, members)
 
 
 def _contents(path: Path) -> _Members:
@@ -294,7 +286,13 @@ def _safetensors(content: memoryview) -> _Members:
         raise ValueError(f"a header of {length:,} bytes")
     entries, data = json.loads(bytes(content[8 : 8 + length])), content[8 + length :]
     entries.pop("__metadata__", None)
-    end = max((entry["data_offsets"][1] for entry in entries.values()), default=0)
+    end = 0
+    for (start, stop), key in sorted((entry["data_offsets"], key) for key, entry in entries.items()):
+        if (
+            not end == start <= stop
+        ):  # the format forbids gaps and overlaps; a shifted tensor would look wrong
+            raise ValueError(f"{key} is said to lie from byte {start} to {stop}, but must start at {end}")
+        end = stop
     _check_length(end, len(data), "the data that it lists")
     return {key: partial(_safetensors_member, data, entries[key]) for key in sorted(entries)}
 
@@ -303,6 +301,4 @@ def _safetensors_member(data: memoryview, entry: dict[str, Any]) -> _Stored:
     if entry["dtype"] not in _SAFETENSORS_DTYPES:
         raise _Unreadable(f"has dtype {entry['dtype']!r}. Convert it to one of {', '.join(DTYPES)}")
     dtype, (start, end) = DTYPES[_SAFETENSORS_DTYPES[entry["dtype"]]], entry["data_offsets"]
-    if not 0 <= start <= end:
-        raise ValueError(f"offsets from {start} to {end}")
     return _Stored(_array(data[start:end], tuple(entry["shape"]), dtype, dtype.name))

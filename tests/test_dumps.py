@@ -158,9 +158,22 @@ def test_bfloat16_in_every_disguise(judge):
         status, text = judge("exp x.npy --output y.npy", x=x.view(disguise), y=y.view(disguise))
         assert status == 2 and question in text
         assert judge("exp x.npy --output y.npy --dtype bfloat16")[0] == 0
-    status, text = judge("exp x.npy --output y.npy", x=x.astype("f4"), y=y.astype("f4"))
-    assert status == 1 and "add @bfloat16" in text
-    assert judge("exp x.npy@bfloat16 --output y.npy@bfloat16")[0] == 0
+    for wide in ("f4", "f8"):
+        status, text = judge("exp x.npy --output y.npy", x=x.astype(wide), y=y.astype(wide))
+        assert status == 1 and "add @bfloat16" in text
+        status, text = judge("exp x.npy --output y.npy --dtype bfloat16")
+        assert status == 2 and "FILE@bfloat16" in text
+        assert judge("exp x.npy@bfloat16 --output y.npy@bfloat16")[0] == 0
+
+
+def test_an_output_that_is_meant_to_have_another_width_can_be_judged(judge):
+    status, text = judge("argmax x.npy --output y.npy", x=X, y=np.int32(X.argmax()))
+    assert status == 1 and "y.npy@int64" in text
+    assert judge("argmax x.npy --output y.npy@int64")[0] == 0
+    x = X.astype(BFLOAT16)
+    status, text = judge("exp x.npy --output y.npy --dtype bfloat16", x=x, y=np.exp(x.astype("f4")))
+    assert status == 1 and "add @float32" in text
+    assert judge("exp x.npy@float32 --output y.npy --dtype bfloat16")[0] == 0
 
 
 def test_short_integers_fail_only_once_they_are_declared(judge):
@@ -202,6 +215,7 @@ def test_names_stay_text_and_strangers_files_stay(judge):
     ("words", "line"),
     [
         ("var x.npy --output row.npy", "row.npy has shape (50,), but var(x) gives ()"),
+        ("exp x.npy --output flat.npy", "If it was flattened or transposed"),
         ("matmul x.npy x.npy --output x.npy", "have no matrix product"),
         ("exp x.npy --cotangent row.npy --output x.npy", "The cotangent has shape (50,)"),
         ("exp --output x.npy", "takes x by position, but got 0 files"),
@@ -218,7 +232,7 @@ def test_names_stay_text_and_strangers_files_stay(judge):
     ],
 )
 def test_bad_input(judge, words, line):
-    status, text = judge(words, x=X, row=X[0], complex=X.astype(np.complex64))
+    status, text = judge(words, x=X, row=X[0], flat=X.ravel(), complex=X.astype(np.complex64))
     assert status == 2 and line in text
 
 

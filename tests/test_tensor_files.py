@@ -11,8 +11,8 @@ import pytest
 
 from conformance import tensor_files
 from conformance.errors import UsageError
-from conformance.references.formats import DTYPES
-from conformance.tensor_files import open_tensor, open_tensors
+from conformance.references.formats import DTYPES, FORMATS
+from conformance.tensor_files import open_tensor
 
 VALUES = np.array([[0.5, 1.5, 3], [6, 0, 14]])  # every format holds these
 UNRECORDED = ["bfloat16", "float8_e4m3fn", "float8_e5m2"]
@@ -64,7 +64,7 @@ def test_safetensors_from_torch():
     writer = pytest.importorskip("safetensors.torch")
     tensors = {name: torch.tensor(VALUES).to(getattr(torch, name)) for name in DTYPES}
     writer.save_file(tensors | {"scalar": torch.tensor(2.0), "none": torch.ones(0, 3)}, "a", {"by": "me"})
-    read = open_tensors("a")
+    read = {key: open_tensor(f"a:{key}") for key in (*tensors, "scalar", "none")}
     assert (read.pop("scalar").tolist(), read.pop("none").shape) == (2.0, (0, 3))
     assert {name: (each.dtype.name, each.tolist()) for name, each in read.items()} == {
         name: (name, each.tolist()) for name, each in tensors.items()
@@ -127,7 +127,13 @@ def test_a_given_dtype_renames_bits():
     np.savez("f", bits=VALUES.astype(bfloat16).view("u2").astype(">u2"), half=VALUES.astype("f2"), n=[1])
     assert open_tensor("f.npz:bits").dtype == np.uint16
     assert open_tensor("f.npz:bits@bfloat16").tolist() == VALUES.tolist()
-    assert [each.dtype for each in open_tensors("f.npz", bfloat16).values()] == [bfloat16, "f2", "i8"]
+    assert [open_tensor(f"f.npz:{key}", bfloat16).dtype for key in ("bits", "half", "n")] == [
+        bfloat16,
+        "f2",
+        "i8",
+    ]
+    assert open_tensor("f.npz:bits@float32", bfloat16).tolist() == VALUES.tolist()
+    assert open_tensor("f.npz:bits@int64", bfloat16).tolist() == open_tensor("f.npz:bits").tolist()
     assert "holds float16, not bfloat16" in refusal("f.npz:half@bfloat16")
     assert "holds uint16, not float32" in refusal("f.npz:bits@float32")
 
@@ -138,6 +144,27 @@ def test_widened_floats_narrow_only_if_no_value_changes():
     assert (read.dtype.name, str(read.tolist())) == ("bfloat16", "[1.5, nan, inf]")
     assert "not bfloat16 values" in refusal("f.npz:fine@bfloat16")
     assert "not float8_e4m3fn values" in refusal("f.npz:wide@float8_e4m3fn")  # which has no infinity
+
+
+@pytest.mark.parametrize("held", FORMATS, ids=str)
+def test_floats_convert_to_any_other_width(held):
+    np.save("x", VALUES.astype(held))
+    for dtype in (each for each in FORMATS if each.itemsize != held.itemsize):
+        read = open_tensor(f"x.npy@{dtype}", held)
+        assert (read.dtype, read.tolist()) == (dtype, VALUES.tolist())
+
+
+def test_integers_convert_only_if_no_value_changes():
+    np.save("x", np.int32([-1, 5]))
+    assert open_tensor("x.npy@int64").tolist() == [-1, 5]
+    assert "not uint64 values" in refusal("x.npy@uint64")
+
+
+def halves(*offsets):
+    header = {
+        str(at): {"dtype": "F64", "shape": [3], "data_offsets": each} for at, each in enumerate(offsets)
+    }
+    return safetensors_bytes(header, VALUES.tobytes())
 
 
 WHOLE = {
@@ -187,6 +214,10 @@ def test_no_damaged_byte_gives_a_traceback(kind):
         (WHOLE["npy"].replace(b"(2, 3), }  ", b"(-2, -3), }"), "is not a shape"),
         ((2**40).to_bytes(8, "little") + b"{}", "header itself needs"),
         (WHOLE["safetensors"].replace(b"[2, 3]", b"[9, 3]"), "needs 216 bytes, and there are 48"),
+        (halves([8, 32], [24, 48]), "0 is said to lie from byte 8 to 32, but must start at 0"),
+        (halves([0, 24], [0, 24], [24, 48]), "must start at 24"),
+        (halves([0, 24], [24]), "is damaged"),
+        (WHOLE["safetensors"].replace(b"dtype", b"dtypo"), "its header lacks 'dtype'"),
         (safetensors_bytes({}, b""), "holds no tensors"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -203,6 +234,8 @@ def test_bad_names():
     assert "no file 'y.npy'" in refusal("y.npy")
     assert "has no key" in refusal("x.npy:x")
     assert "Did you mean 'bfloat16'?" in refusal("x.npy@bfloat")
+    np.savez("f", x=VALUES)
+    assert refusal("f.npz:x@bfloat") == "No dtype is named 'bfloat'. Did you mean 'bfloat16'?"
 
 
 def test_a_large_compressed_member_is_refused_unread(monkeypatch):

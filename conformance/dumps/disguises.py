@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from conformance import causes
 from conformance.dumps.loading import Dump, Loaded
 from conformance.errors import UsageError
+from conformance.graphs import graph_of
 from conformance.references.formats import FORMATS, Array
-from conformance.tensor_files import floats_as_wide_as, may_be_bits, narrowed
+from conformance.tensor_files import converted, floats_as_wide_as, may_be_bits
 from conformance.verdicts import Verdict
 
 _SAMPLE = 4096
@@ -58,18 +60,31 @@ def doubts_on_dtypes(loaded: Loaded, verdict: Verdict) -> Iterator[str]:
                 f"If it was widened for the dump, add @{name} to each such file."
             )
             return
+    if loaded.answer.fit.mismatch == "dtype":
+        yield from islice(_other_widths(loaded), 1)
+
+
+def _other_widths(loaded: Loaded) -> Iterator[str]:
+    """A program may mean to give int32 indices, or float32 from 16-bit inputs."""
+    for dump, due in zip(loaded.outputs, graph_of(loaded.answer.call).dtypes, strict=True):
+        if not dump or dump.is_declared or (held := dump.array.dtype).itemsize == due.itemsize:
+            continue
+        if {held.kind, due.kind} <= {"i", "u"}:
+            yield f"If {held} is meant, {dump.file}@{due} judges its values."
+        elif {held, due} <= FORMATS.keys() and held.itemsize > due.itemsize:
+            yield f"If the program is meant to widen its inputs, add @{held} to each."
 
 
 def _narrower_dtype(array: Array) -> str | None:
     """One that holds every value, and needs its last bit to: small whole numbers would fit any."""
     for dtype in reversed(FORMATS) if array.dtype in FORMATS else ():
-        sample = narrowed(array.flat[:_SAMPLE], dtype) if dtype.itemsize < array.itemsize else None
+        sample = converted(array.flat[:_SAMPLE], dtype) if dtype.itemsize < array.itemsize else None
         if sample is not None:
             last_bits = sample[np.isfinite(sample)].view(f"u{dtype.itemsize}") & 1
             if (
                 len(set(sample.tolist())) >= _DISTINCT
                 and last_bits.any()
-                and narrowed(array, dtype) is not None
+                and converted(array, dtype) is not None
             ):
                 return dtype.name
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from argparse import Namespace
 from typing import Any, NamedTuple
@@ -47,6 +48,11 @@ def load_answer(arguments: Namespace) -> Loaded:
     cotangents = [_open(text, dtype)._replace(name="cotangent") for text in arguments.cotangent]
     call = _call(operator, inputs, params, [each.array for each in cotangents])
     outputs = [_open(text, dtype) for text in arguments.output]
+    if dtype is not None and not any(each.is_declared for each in (*inputs, *cotangents, *outputs)):
+        raise UsageError(
+            f"--dtype {dtype} fits no file: it is for bare bits and short integers of its width. "
+            f"If values were widened for the dump, name each such file as FILE@{dtype}."
+        )
     # The map needs every bad element, where a verdict needs only one.
     reference = Reference(call, Effort(settles_all=True))
     try:
@@ -64,7 +70,8 @@ def _open(text: str, dtype: DType | None) -> Dump:
     if _NUMBER.fullmatch(file) and not _names_a_file(file):
         raise UsageError(f"{file} is a number, not a file. Give it as --param {name or 'NAME'}={file}.")
     array = as_array(file, open_tensor(file, dtype))
-    return Dump(name, file, array, address_of(file).dtype is not None or array.dtype == dtype)
+    is_declared = dtype is not None and array.dtype == dtype  # to NumPy, None equals float64
+    return Dump(name, file, array, is_declared or address_of(file).dtype is not None)
 
 
 def _names_a_file(text: str) -> bool:
@@ -125,13 +132,20 @@ def _placed(blank: Answer, dumps: list[Dump]) -> list[Dump | None]:
         )
     for dump, result in zip(placed, results, strict=True):
         if dump and dump.array.shape != result.shape:
-            shaping = [name for name in ("axis", "keepdims") if name in call.operator.parameters]
-            hint = f", and --param {' and '.join(shaping)}" if shaping else " and the parameters"
             raise UsageError(
                 f"{dump.file} has shape {dump.array.shape}, but {call} gives {result.shape}. "
-                f"Check the order of the files{hint}."
+                + _about_shape(call, dump.array.shape, result.shape)
             )
     return [dump and dump._replace(name=name) for dump, name in zip(placed, names, strict=True)]
+
+
+def _about_shape(call: Call, shape: tuple[int, ...], due: tuple[int, ...]) -> str:
+    shaping = [name for name in ("axis", "keepdims") if name in call.operator.parameters]
+    if math.prod(shape) != math.prod(due):
+        hint = f", and --param {' and '.join(shaping)}" if shaping else " and the parameters"
+        return f"Check the order of the files{hint}."
+    hint = ", or check --param keepdims" * ("keepdims" in shaping)
+    return f"If it was flattened or transposed, save it in that shape{hint}."
 
 
 def _by_name(call: Call, names: list[str], dumps: list[Dump]) -> list[Dump | None]:
