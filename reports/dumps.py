@@ -1,7 +1,7 @@
 """Where in an array the errors lie, as characters and as a page. A cell shows the worst element in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import combinations
 from typing import Any
@@ -33,7 +33,6 @@ class Mark(IntEnum):
 
 
 _CHARACTERS = "..?~x#N"
-_SHADE_VALUES = np.array([0, 0.2, 0.4, 0.8, 5, 500, np.inf])  # one inside each shade of `plots.heat_map`
 
 
 @dataclass(frozen=True)
@@ -135,14 +134,15 @@ def _heat_map(picture: Picture, axes: tuple[int, ...]) -> plots.HeatMap:
         for axis, count, size in zip(axes, cells.shape, sizes, strict=True)
     )
     y, rest = down[0] if down else _Positions(low=0.25, high=0.75), _over_the_rest(picture, axes)
-    if picture.marks is None:
-        limit = 2.0 ** np.ceil(np.log2(max(float(cells.max()), 0.5)))  # so that no cell is red
-        return plots.heat_map(f"Error in ulps{rest}", cells, across, y, limit=limit, most=_PAGE_CELLS)
-    drawn = plots.heat_map(
-        f"Elements against their budgets{rest}", _SHADE_VALUES[cells], across, y, most=_PAGE_CELLS
+    if picture.marks is not None:
+        names = list(map(picture.meaning, Mark))
+        return plots.heat_map(f"Elements against their budgets{rest}", cells, names, across, y)
+    # Only the blues, since every element is within its budget.
+    tops = 2.0 ** np.ceil(np.log2(cells.max(where=np.isfinite(cells), initial=0.5))) * np.array(
+        [0, 0.25, 0.5, 1]
     )
-    shades = [(shade, picture.meaning(int(shade[-1])), path) for shade, _, path in drawn.shades]
-    return replace(drawn, shades=shades)
+    names = ["0", *(f"≤ {plots.tick_text(top)}" for top in tops[1:])]
+    return plots.heat_map(f"Error in ulps{rest}", np.searchsorted(tops[:-1], cells), names, across, y)
 
 
 def _profiles(picture: Picture) -> list[plots.Chart]:

@@ -19,7 +19,6 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.float64]
 Tick = tuple[float, str]  # position, text
 STYLES = 6  # of colour, dash and marker together
-SHADES = 6
 _MOST_TICKS = 6
 _LEAST = 1e-300  # span of an axis
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -75,7 +74,9 @@ class Axis:
     def _decades(self, low: float, high: float) -> list[float]:
         """Powers of ten at a round stride, and zero; those that would crowd zero are left out."""
         span = float(np.diff(self._straighten([low, high]))[0])
-        stride = next(step for step in (1, 2, 3, 5, 10, 20, 30, 50, 100, 300) if span / step <= _MOST_TICKS)
+        stride = next(
+            step for step in (1, 2, 3, 4, 5, 10, 20, 30, 50, 100, 300) if span / step <= _MOST_TICKS
+        )
         powers = [float(f"1e{power}") for power in range(-323, 309) if power % stride == 0]
         if self.scale == "symlog":
             far = self._straighten(powers) >= max(1.0, 0.6 * stride)
@@ -105,13 +106,12 @@ def tick_text(value: float) -> str:
 
 @dataclass(frozen=True)
 class Series:
-    """A `limit` is a thin line in ink, such as a budget. A `band` is shaded from `floor` up to y."""
+    """A `limit` is a thin line in ink, such as a budget. A `band` is shaded up to y."""
 
     name: str
     x: ArrayLike
     y: ArrayLike
     kind: Literal["line", "dots", "line and dots", "band", "limit"] = "line"
-    floor: ArrayLike = -math.inf
     style: int | None = None  # None: the next one. Set it to keep a target's look from plot to plot.
     notes: Sequence[str] = ()  # shown on pointing at each dot
 
@@ -136,7 +136,7 @@ class Chart:
 def chart(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> Chart:
     """Lines, dots and bands on one pair of axes. Later series lie on top."""
     x = x.spanning(*(one.x for one in series))
-    y = y.spanning(*(one.y for one in series), *(one.floor for one in series))
+    y = y.spanning(*(one.y for one in series))
     drawn, coloured = [], 0
     for one in series:
         style = one.style
@@ -147,16 +147,14 @@ def chart(title: str, x: Axis, y: Axis, series: Sequence[Series]) -> Chart:
 
 
 def _draw(series: Series, x: Axis, y: Axis, style: int | None) -> Drawn:
-    across, down, floor = np.broadcast_arrays(
-        np.atleast_1d(x.place(series.x)), 100 - y.place(series.y), 100 - y.place(series.floor)
-    )
-    known = np.flatnonzero(~np.isnan(across + down + floor))
+    across, down = np.atleast_1d(x.place(series.x), 100 - y.place(series.y))
+    known = np.flatnonzero(~np.isnan(across + down))
     runs = [run for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if run.size]
     path = ""
     for run in runs if series.kind != "dots" else []:
         path += "M" + _points(across[run], down[run])
         # "h0" makes a lone point visible.
-        path += " " + _points(across[run[::-1]], floor[run[::-1]]) + "z" if series.kind == "band" else "h0"
+        path += f"V100H{across[run[0]]:.4g}z" if series.kind == "band" else "h0"
     dots = [
         (float(across[at]), round(float(down[at]), 2), series.notes[at] if series.notes else "")
         for at in (known.tolist() if series.kind.endswith("dots") else ())
@@ -204,31 +202,11 @@ class HeatMap:
     shades: list[tuple[str, str, str]]  # CSS class, what it stands for, path
 
 
-def heat_map(
-    title: str,
-    values: ArrayLike,
-    x: Axis | None = None,
-    y: Axis | None = None,
-    *,
-    limit: float = 1.0,
-    most: tuple[int, int] = (64, 128),
-) -> HeatMap:
-    """A matrix of sizes, with row 0 on top. Pale blues run up to `limit`, and strong reds beyond it.
-
-    A cell shows the largest of the values that it covers, so that a lone bad one stays visible. NaN is blank.
-    The axes count columns and rows, unless they come with their own ends.
-    """
-    matrix = np.atleast_2d(np.asarray(values))
-    x = (x or Axis("column")).spanning([0, matrix.shape[1]])
-    y = (y or Axis("row")).spanning([0, matrix.shape[0]])
-    for axis, cells in enumerate(most if matrix.size else ()):
-        length = matrix.shape[axis]
-        matrix = np.fmax.reduceat(matrix, np.unique(np.arange(cells) * length // cells), axis)
-    tops = limit * np.array([0, 0.25, 0.5, 1, 10, 1000, np.inf])
-    level = np.where(np.isnan(matrix), -1, np.searchsorted(tops, matrix))
-    names = ["0", *(f"≤ {_rounded(top)}" for top in tops[1:-1]), f"> {_rounded(tops[-2])}"]
-    shades = [(f"shade{at}", names[at], _cells(level == at)) for at in range(SHADES + 1)]
-    return HeatMap(title, x, y, (matrix.shape[0], matrix.shape[1]), [shade for shade in shades if shade[2]])
+def heat_map(title: str, shades: NDArray[np.integer], names: Sequence[str], x: Axis, y: Axis) -> HeatMap:
+    """Row 0 is on top. Shades 0 to 3 are pale blues and 4 to 6 strong reds; `names` says what each means."""
+    matrix = np.atleast_2d(shades)
+    paths = [(f"shade{at}", name, _cells(matrix == at)) for at, name in enumerate(names)]
+    return HeatMap(title, x, y, (matrix.shape[0], matrix.shape[1]), [each for each in paths if each[2]])
 
 
 def _cells(chosen: NDArray[np.bool_]) -> str:

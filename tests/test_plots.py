@@ -31,10 +31,14 @@ def test_nan_breaks_a_line():
     assert line.path == "M0,100 25,50h0M100,0h0"
 
 
-def test_one_bad_value_shows_in_a_large_heat_map():
-    values = np.zeros((1000, 1000))
-    values[999, 0] = 5
-    assert heat_map("", values).shades[-1] == ("shade4", "≤ 10", "M0 63H1v1H0z")
+def test_a_heat_map_has_a_rectangle_for_each_run():
+    drawn = heat_map("", np.array([[0, 0], [2, 0]]), "abc", Axis(), Axis())
+    assert drawn.shades == [("shade0", "a", "M0 0H2v1H0zM1 1H2v1H1z"), ("shade2", "c", "M0 1H1v1H0z")]
+
+
+def test_the_range_of_float16_has_ticks_beyond_one():
+    axis = Axis(scale="symlog", linear_below=2**-14).spanning([-65504, 65504])
+    assert [text for _, text in axis.ticks()][-3:] == ["0", "1", "10⁴"]
 
 
 def test_the_shortest_bar_has_a_length_on_a_log_axis():
