@@ -85,6 +85,10 @@ class Sweep:
     causes: list[Share]
     curves: list[Curve]
 
+    def share(self, part: int) -> str:
+        """Of the results that have a right answer."""
+        return percent(part, self.count - self.no_right_answer)
+
 
 def plain(values: Iterable[float]) -> list[float | None]:
     """For strict JSON, with as many digits as a plot can show."""
@@ -124,7 +128,7 @@ def remarks(sweep: Sweep) -> list[str]:
     """On results that are in no figure of error."""
     counts = {
         "with NaN or infinity in only one of the result and the true value": sweep.non_finite,
-        "with no right answer": sweep.no_right_answer,
+        "left out, as they have no right answer": sweep.no_right_answer,
         "too near a tie to tell whether correctly rounded": sweep.undecided,
     }
     return [f"{count:,} {text}" for text, count in counts.items() if count]
@@ -204,8 +208,7 @@ def charts(section: Section, targets: Sequence[str]) -> list[Chart]:
 
 def render(call: str, results: Results, sweeps: Sequence[Sweep]) -> str:
     helpers = {
-        each.__name__: each
-        for each in (charts, percent, place_text, remarks, share_text, ulps_text, values_text)
+        each.__name__: each for each in (charts, place_text, remarks, share_text, ulps_text, values_text)
     }
     sections = list(_sections(results, sweeps))
     return render_page(
@@ -219,8 +222,8 @@ def _spot_text(spot: Spot) -> str:
 
 def _lines(sweep: Sweep) -> Iterator[str]:
     yield (
-        f"{percent(sweep.correctly_rounded, sweep.count)} correctly rounded, "
-        f"{percent(sweep.beyond_budget, sweep.count)} beyond the budget" + " (composed)" * sweep.composed
+        f"{sweep.share(sweep.correctly_rounded)} correctly rounded, "
+        f"{sweep.share(sweep.beyond_budget)} beyond the budget" + " (composed)" * sweep.composed
     )
     if sweep.worst:
         yield f"largest error {_spot_text(sweep.worst)}"

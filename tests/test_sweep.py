@@ -242,6 +242,7 @@ def test_the_command_writes_a_results_file_and_says_what_did_not_run(tmp_path, c
         ("ldexp", "--param y=3"),
         ("nextafter --gradient", "has no gradient"),
         ("conv2d", "cannot be swept"),
+        ("sum --param axis=1", "sum(x, axis=1) cannot be swept over vectors of floats: axis 1 is out"),
         ("quantile", "needs the parameter q"),
     ],
 )
@@ -250,6 +251,15 @@ def test_bad_input_gets_one_line(words, message, tmp_path, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()
+
+
+def test_results_with_no_right_answer_are_in_no_share():
+    function = replace(function_of(OPERATORS["log"], F16, {}), gradient=True)
+    survey = Survey()
+    elementwise.sweep(function, subject_of(well(np.reciprocal)), NUMPY, [], Plan(1), survey)
+    (sweep,) = survey.sweeps
+    assert sweep.no_right_answer > 30_000  # the negative numbers
+    assert sweep.share(sweep.correctly_rounded) == "100%"
 
 
 def test_a_share_never_rounds_to_all_or_nothing():

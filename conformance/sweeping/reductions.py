@@ -109,9 +109,10 @@ def reduction_of(operator: Operator, dtype: DType, params: Mapping[str, Any]) ->
     try:
         Reference(sample.call).truth()
     except (Refused, UsageError) as error:
+        reason = str(error).removeprefix(f"{operator.name}: ").rstrip(".")
         raise UsageError(
-            f"{operator.name} cannot be swept over vectors of floats. {error} "
-            f"'conformance run --op {operator.name}' judges it."
+            f"{sample.call} cannot be swept over vectors of floats: {reason}. "
+            f"'conformance run --op {operator.name}' judges other shapes."
         ) from None
     return reduction
 
@@ -244,18 +245,10 @@ def _shares(found: Sequence[Assessment], readings: Sequence[_Reading]) -> list[S
 
 
 def _curve(family: Family, points: Sequence[_Point], readings: Sequence[_Reading]) -> Curve:
-    """Each level's draw with the largest error, and that draw's own budgets."""
+    """Each level's largest error and largest budgets, which are then the same for every target."""
     by_level = defaultdict(list)
     for point, reading in zip(points, readings, strict=True):
         if point.family is family:
-            by_level[float(point.level)].append(reading)
-    worst = [max(own, key=lambda reading: reading.error) for own in by_level.values()]
-    return Curve(
-        f"Against {family.name}",
-        family.label,
-        None,
-        list(by_level),
-        plain([each.error for each in worst]),
-        plain([each.tight for each in worst]),
-        plain([each.any_order for each in worst]),
-    )
+            by_level[float(point.level)].append((reading.error, reading.tight, reading.any_order))
+    lines = (plain(max(draw[at] for draw in draws) for draws in by_level.values()) for at in range(3))
+    return Curve(f"Against {family.name}", family.label, None, list(by_level), *lines)
