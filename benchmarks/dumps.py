@@ -2,7 +2,7 @@
 
     python benchmarks/dumps.py [MEGABYTES]
 
-At the default of 1,024 MB a file, it takes about four minutes, 4 GB of disk and 16 GB of memory.
+At the default of 512 MB a file, it takes about two minutes, 1 GB of disk and 10 GB of memory.
 """
 
 import subprocess
@@ -49,10 +49,10 @@ def measure(words: list[str], folder: Path, status: int) -> tuple[float, float]:
 def contest(name: str, folder: Path, status: int) -> list[str]:
     formula, params = JOBS[name]
     ours = ["-m", "conformance", "judge", name, "x.npy", "--output", "y.npy", *params]
-    measure(ours, folder, status)  # compile
+    # The best of three: ours may compile, and the system is slow to hand out memory for the first time.
     (seconds, memory), usual = (
-        measure(ours, folder, status),
-        measure(["-c", USUAL.format(formula)], folder, status),
+        min(measure(words, folder, status) for _ in range(3))
+        for words in (ours, ["-c", USUAL.format(formula)])
     )
     return [
         name,
@@ -82,4 +82,4 @@ def main(megabytes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1024)
+    main(int(sys.argv[1]) if sys.argv[1:] else 512)
