@@ -28,6 +28,7 @@ from conformance.graphs import Variants, graph_of
 from conformance.order_proof import order_proof_samples
 from conformance.references.arithmetic import Arithmetic
 from conformance.references.ball import Refused
+from conformance.references.ladder import has_steps
 from conformance.references.rounding import OUTSIDE, ZERO_SIGN
 from conformance.reports.model import PASSING
 from conformance.reports.overview import WORST_FIRST
@@ -268,7 +269,8 @@ class Inquiry:
             return check.failure
         cause, evidence = excuse.cause, EXCUSED + _ORDER_PROOF * check.ran
         is_reading = any(each.combines for each in excuse.variants)  # which says more than narrow steps do
-        narrow = None if is_reading else diagnosis.narrow_intermediates()
+        has_intermediates = any(map(has_steps, graph_of(trial.sample.call).outputs))  # a bare sum has none
+        narrow = diagnosis.narrow_intermediates() if has_intermediates and not is_reading else None
         if narrow and reruns.is_tight_in_float32(self.subject, trial):
             cause, evidence = narrow.cause, _narrow_evidence(narrow)
         elif cause is causes.SUMMATION_ORDER and reruns.passes_unmasked(self.subject, trial):

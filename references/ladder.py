@@ -70,6 +70,10 @@ def has_sums(root: Ball) -> bool:
     return not _traits(root).kinds.isdisjoint((Sum, Scan))
 
 
+def has_steps(root: Ball) -> bool:
+    return Apply in _traits(root).kinds
+
+
 def largest(root: Ball) -> int:
     return _traits(root).largest
 

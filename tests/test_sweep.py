@@ -270,3 +270,10 @@ def test_a_share_never_rounds_to_all_or_nothing():
         "99.999999977%",
         "100%",
     ]
+
+
+def test_a_bare_sum_in_float32_is_not_blamed_on_16_bit_steps(tmp_path):
+    """PyTorch scans bfloat16 in float32 and float32 in float64, so a rerun in float32 is tight."""
+    assert main(["sweep", "cumsum", "--target", "torch", "--dtype", "bfloat16", "--out", str(tmp_path)]) == 0
+    findings = json.loads((tmp_path / "results.json").read_text())["findings"]
+    assert [each["cause"] for each in findings] == ["summation-order"]
