@@ -76,10 +76,39 @@ def test_an_overflow_on_one_side_is_a_difference():
     assert (found.passed, found.nearer) == (False, "b")
 
 
+def test_an_overflow_that_is_right_leaves_the_nearer_one_known():
+    assert conformance.parity(lambda x: np.exp(x) - 1, np.expm1).nearer == "b"
+
+
+def test_digits_lost_among_subnormals_are_no_difference():
+    def through_exp(x):
+        powers = np.exp(x - np.max(x, -1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True)
+
+    def through_float64(x):
+        return through_exp(x.astype(np.float64)).astype(x.dtype)
+
+    assert conformance.parity(through_exp, through_float64, operator="softmax").passed
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: np.tanh(x) if abs(x).max() < 50 else 1 / 0, "other-refusal"),
+        (lambda x: np.tanh(x).T, "other-shape"),
+        (lambda x: np.tanh(x)[..., None], "other-shape"),
+    ],
+)
+def test_right_values_are_not_enough(function, cause):
+    assert causes(conformance.parity(np.tanh, function)) == [cause]
+
+
 @pytest.mark.parametrize(
     ("arguments", "keywords", "words"),
     [
         ((norm, other_norm), {}, "which operator"),
+        ((np.tanh, lambda x: np.sinh(x) / np.cosh(x)), {"operator": "sin"}, "Neither .* computes sin"),
+        ((np.var, lambda x: None), {}, r"^[^\n]*returns None[^\n]*$"),
         ((np.var, 3), {}, "two functions"),
         ((np.var, np.var), {"variables": {}}, "two functions"),
         ((np.var, lambda x: np.var(x), np.ones(3, np.float32)), {"ddof": 1}, "no keyword for ddof"),

@@ -1,6 +1,7 @@
 """Parity of a PyTorch model and its Flax port."""
 
 import copy
+import dataclasses
 import json
 
 import numpy as np
@@ -152,6 +153,107 @@ def test_dropout_is_refused_on_either_side(norm):
     ):
         with pytest.raises(conformance.UsageError, match=words):
             conformance.parity(model, port, x)
+
+
+class Written(torch.nn.Module):
+    """`forward` is a function of the parts and the input."""
+
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, torch.nn.ModuleList(parts)
+
+    def forward(self, x):
+        return self.function(*self.parts, x)
+
+
+@dataclasses.dataclass
+class Both:
+    low: object
+    high: object
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "causes"),
+    [
+        (lambda x: Both(x - 1, x + 1), lambda x: {"high": x + 1, "low": x - 1}, []),
+        (lambda x: (x - 1, x + 1), lambda x: x - 1, []),
+        (lambda x: Both(x - 1, x + 1), lambda x: Both(x + 1, x - 1), ["result-order"] * 2),
+        (lambda x: (x - 1, x + 1), lambda x: (x + 1, x - 1), ["result-order"] * 2),
+        (lambda x: Both(x - 1, x + 1), lambda x: {"high": x + 1}, ["result-left-out"]),
+        (lambda x: x + 1, lambda x: (x + 1).transpose(0, 2, 1), []),
+        (lambda x: x[0] + 1, lambda x: (x[0] + 1).T, ["result-axes"]),
+        (lambda x: x + 1, lambda x: (x + 1).ravel(), ["result-axes"]),
+        (lambda x: x > 0, lambda x: (x > 0) * 1.0, ["other-dtype"]),
+    ],
+)
+def test_results_keep_their_places_and_axes(norm, ours, theirs, causes):
+    found = conformance.parity(Written(ours), theirs, norm[2])
+    assert ([each.cause for each in found.differences], found.unjudged) == (causes, [])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "cause"),
+    [
+        (torch.nn.LeakyReLU(0.2), linen.leaky_relu, "negative-slope"),
+        (torch.nn.ELU(0.5), linen.elu, "alpha"),
+        (torch.nn.ELU(), linen.silu, "other-activation"),
+        (torch.nn.ReLU6(), linen.relu, "other-activation"),  # only a probe reaches 6
+        (torch.nn.Hardtanh(-20, 20), lambda x: x.clip(max=20), "min-val"),
+    ],
+)
+def test_another_curve(norm, ours, theirs, cause):
+    layer, weights, x = norm
+    port = linen.Sequential([linen.LayerNorm(1e-5), theirs]), {"layers_0": weights}
+    assert named(conformance.parity(torch.nn.Sequential(layer, ours), port, x)) == [("1", cause)]
+
+
+def test_a_wrong_input_of_a_residual_block_is_named_once(norm):
+    layer, weights, x = norm
+    first = torch.nn.Linear(16, 16)
+
+    class Port(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            x = 4 * linen.Dense(16, name="a")(x)
+            return x + linen.LayerNorm(1e-5, name="b")(x)
+
+    model = Written(lambda first, layer, x: (y := first(x)) + layer(y), first, layer)
+    found = conformance.parity(
+        model, Port(), x, variables={"a": ported_models.weights_of(first), "b": weights}
+    )
+    assert named(found) == [("parts.1", "other-factor")]
+
+
+def test_blocks_in_another_order_have_other_weights(norm):
+    layers = [torch.nn.Linear(16, 16) for _ in range(4)]
+    for each in layers[1::2]:
+        each.weight.data /= 4
+
+    def forward(a, b, c, d, x):
+        x = x + b(a(x))
+        return x + d(c(x))
+
+    class Port(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return forward(*(linen.Dense(16) for _ in range(4)), x)
+
+    weights = {f"Dense_{n}": ported_models.weights_of(layers[n - 2]) for n in range(4)}
+    found = conformance.parity(Written(forward, *layers), Port(), norm[2], variables=weights)
+    assert named(found) == [(f"parts.{n}", "other-weights") for n in range(4)]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_bad_input(norm):
+    layer, weights, x = norm
+    port = linen.LayerNorm(), weights
+    for model, other, keywords, words in (
+        (layer, port, {"match": ["norm"]}, "names of modules"),
+        (layer, lambda x: None, {}, "must return arrays"),
+        (torch.jit.script(layer), port, {}, "TorchScript"),
+    ):
+        with pytest.raises(conformance.UsageError, match=words):
+            conformance.parity(model, other, x, **keywords)
 
 
 def test_pages_keep_names_as_text(norm, tmp_path):

@@ -15,9 +15,10 @@ from conformance.errors import UsageError
 from conformance.fits import Answer
 from conformance.graphs import Variants, graph_of
 from conformance.identifying.models import Model, Observation
+from conformance.identifying.serving import Returned
 from conformance.pairing.sides import Side
 from conformance.references.ball import Refused
-from conformance.references.formats import Array
+from conformance.references.formats import FORMATS, Array
 from conformance.reports.model import PASSING
 from conformance.truths import Reference
 
@@ -25,9 +26,10 @@ from conformance.truths import Reference
 _HARMLESS = (None, causes.SUMMATION_ORDER, causes.FLUSH)
 
 
-def _extents(array: Array) -> list[int]:
+def _extents(seen: Observation, array: Array) -> list[int]:
     """A function that takes only rows is given a line as one, and returns it so."""
-    return [extent for extent in array.shape if extent != 1]
+    is_line = all(each.ndim == 1 for each in seen.call.inputs)
+    return [extent for extent in array.shape if extent != 1 or not is_line]
 
 
 def answer_under(model: Model, seen: Observation) -> tuple[Answer, Variants] | None:
@@ -45,6 +47,19 @@ def answer_under(model: Model, seen: Observation) -> tuple[Answer, Variants] | N
     return Answer(Reference(call), got), variants
 
 
+def _without_subnormals(model: Model, seen: Observation) -> Observation | None:
+    """A result that may be flushed to zero may also lose digits there, as softmax's smallest do."""
+    got, true = seen.arrays[0], model.value(seen.call)
+    if true is None or true.size != got.size or got.dtype not in FORMATS:
+        return None
+    true = true.reshape(got.shape)
+    is_tiny = np.maximum(abs(true), abs(got.astype(np.float64))) < FORMATS[got.dtype].smallest_normal
+    mended = np.where(is_tiny, true, got).astype(got.dtype)
+    if mended.tobytes() == got.tobytes():
+        return None
+    return Observation(seen.call, Returned(seen.outcome.status, arrays=(mended, *seen.arrays[1:])))
+
+
 def holds(model: Model, seen: Observation) -> bool:
     """Whether only ordinary rounding lies between the model and the result."""
     if not (found := answer_under(model, seen)):
@@ -57,6 +72,8 @@ def holds(model: Model, seen: Observation) -> bool:
         if each.cause.grade in PASSING and not overrides(each, variants)
     ]
     if excuse := next(filter(None, map(diagnosis.within_limits, [variants, *formulas])), None):
+        if excuse.from_arithmetic is causes.UNDERFLOW and (mended := _without_subnormals(model, seen)):
+            return holds(model, mended)
         return excuse.from_arithmetic in _HARMLESS
     narrow = storage_format(answer)
     in_storage = replace(answer.tight, steps=narrow, any_order=True, limits="inputs")
@@ -75,7 +92,7 @@ def mismatch(first: Observation, second: Observation) -> tuple[str, str, str] | 
     if not (first.arrays and second.arrays):
         return "refusal", first.text, second.text
     for x, y in zip(first.arrays, second.arrays, strict=False):  # indices may follow values
-        if _extents(x) != _extents(y):
+        if _extents(first, x) != _extents(second, y):
             return "shape", f"it returns shape {x.shape}", f"it returns shape {y.shape}"
         if x.dtype != y.dtype:
             return "dtype", f"it returns {x.dtype}", f"it returns {y.dtype}"

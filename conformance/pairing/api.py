@@ -58,10 +58,12 @@ def parity(
         for name in (name for name, value in for_models.items() if value is not None):
             raise UsageError(f"{name} is for a PyTorch model and its port, and these are two functions.")
         for each in (each for each in (a, b) if not callable(each)):
-            raise UsageError(f"parity needs two functions or models, but got a {type(each).__name__}.")
+            raise UsageError(f"parity needs two functions or models, not {type(each).__name__}.")
         names = [title_of(a), title_of(b)]
-        if names[0] == names[1] or any("<" in name for name in names):
-            names = ["the first function", "the second function"]
+        names = [
+            f"the {place} function" if "<" in name or names[0] == names[1] else name
+            for place, name in zip(("first", "second"), names, strict=True)
+        ]
         found = compare_functions((a, b), names, _operator(operator, a, b), inputs, keywords)
     if out is not None:
         write_folder(Path(out), "parity", found.page(), found.as_json())
@@ -75,5 +77,8 @@ def _is_torch_model(value: Any) -> bool:
 def _operator(given: str | Operator | None, a: Any, b: Any) -> Operator:
     named = {name for name in map(name_of, (a, b)) if name in OPERATORS}
     if given is None and len(named) != 1:
-        raise UsageError("Say which operator the functions compute, as in operator='var' or --as var.")
+        raise UsageError(
+            "Say which operator the functions compute, as in operator='var' or --as var. "
+            "For a model and its port, pass an instance of torch.nn.Module first."
+        )
     return operator_named(named.pop() if given is None else given)

@@ -13,7 +13,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from conformance.errors import unknown_name
+from conformance.errors import UsageError, unknown_name
 from conformance.pairing.dataflow import Graph, ModuleCall, View
 from conformance.pairing.ports import PortCall, PortRun
 from conformance.pairing.replaying import Replay
@@ -61,6 +61,8 @@ def _by_order(graph: Graph, run: PortRun) -> dict[PortCall, ModuleCall]:
 
 
 def _by_hand(graph: Graph, run: PortRun, match: Mapping[str, str]) -> dict[str, str]:
+    if not (isinstance(match, Mapping) and all(isinstance(x, str) for pair in match.items() for x in pair)):
+        raise UsageError("match takes the names of modules, as in match={'fc': 'Dense_0'}.")
     chosen = {theirs.replace("/", "."): ours for ours, theirs in match.items()}
     for kind, names, calls in (("PyTorch", chosen.values(), graph.calls), ("Flax", chosen, run.calls)):
         known = [each.name for each in calls]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -125,10 +125,30 @@ class Graph:
     views: dict[View, None] = field(default_factory=dict)  # all that the pass has used, in order
     calls: list[ModuleCall] = field(default_factory=list)  # in the order of their entry
     weights: dict[str, View] = field(default_factory=dict)
-    outputs: list[View] = field(default_factory=list)
+    outputs: dict[str, View] = field(default_factory=dict)  # by their labels
 
     def place(self, module: str) -> str:
         return module or self.title
+
+
+def labelled(
+    nested: Any, leaves_of: Callable[[Any], list[Any]], label: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """What a model returns, with labels that are the same in both libraries, such as `logits` or `1.0`."""
+    parts: Iterable[tuple[Any, Any]]
+    if isinstance(nested, Mapping):
+        parts = nested.items()
+    elif is_dataclass(nested):
+        parts = ((each.name, getattr(nested, each.name)) for each in fields(nested))
+    elif isinstance(nested, tuple | list):
+        parts = zip(getattr(nested, "_fields", range(len(nested))), nested, strict=True)
+    elif len(inner := leaves_of(nested)) == 1 and inner[0] is nested:
+        yield label, nested
+        return
+    else:
+        parts = enumerate(inner)
+    for key, each in parts:
+        yield from labelled(each, leaves_of, f"{label}.{key}" if label else str(key))
 
 
 def ancestry(root: Value, parents: Callable[[Value], Iterator[Value]]) -> list[Value]:

@@ -30,3 +30,11 @@ def distance(got: Array, true: Array) -> float:
         return 0.0
     size = length(true)
     return length(apart) / size if size and np.isfinite(apart).all() else math.inf
+
+
+def factor_between(got: Array, true: Array, within: float) -> float | None:
+    """If the one is a multiple of the other."""
+    x, y = (np.asarray(each, np.float64).ravel() for each in (got, true))
+    with np.errstate(all="ignore"):
+        factor = float(x @ y / (y @ y))
+        return factor if distance(x, factor * y) <= within else None

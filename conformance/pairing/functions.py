@@ -46,7 +46,11 @@ def _generated(operator: Operator, a: Side, b: Side) -> Iterator[Call]:
         cases = probes.drawn(
             operator, dtype, needed, (), recipes, _LONG_LINE if operator.elementwise else None
         )
-        yield from (call for calls in islice(cases, _SIGNATURES) for call in calls)
+        for calls in islice(cases, _SIGNATURES):
+            yield from calls
+            if operator.elementwise:  # a line cannot show what becomes of the axes
+                arrays_of = calls[0].arrays.items()
+                yield replace(calls[0], arrays={name: x[:6].reshape(2, 3) for name, x in arrays_of})
         return
     for shape in ((length,), (3, length), (2, _LONG_LINE)):
         plain = probes.lines(operator, shape, dtype, [*needed, *probes.required(operator)])
@@ -67,10 +71,15 @@ def _with_params(calls: Iterator[Call], params: Mapping[str, Any]) -> Iterator[C
 
 
 def _returned(sides: Sequence[Side], calls: Sequence[Call], is_given: bool) -> list[Pair]:
-    """A function may refuse a shape that was made up for it, but not the caller's own input."""
+    """A function may refuse a made-up shape or dtype, but no values, and not the caller's own input."""
+
+    def kind(call: Call) -> str:
+        return repr([call.params, *((x.shape, x.dtype) for x in call.arrays.values())])
+
     pairs = list(zip(sides[0].ask(calls), sides[1].ask(calls), strict=True))
     asked = [pair for pair in pairs if all(seen.outcome.status != "skipped" for seen in pair)]
-    kept = [pair for pair in asked if (any if is_given else all)(seen.arrays for seen in pair)]
+    taken = {kind(a.call) for a, b in asked if a.arrays and b.arrays}
+    kept = [(a, b) for a, b in asked if (a.arrays or b.arrays) and (is_given or kind(a.call) in taken)]
     if not kept:
         side, seen = next(each for each in zip(sides, pairs[0], strict=True) if not each[1].arrays)
         raise UsageError(f"{side.name} gave no result for {seen.call}: {seen.text.rstrip('.')}.")
@@ -127,8 +136,9 @@ def _spelt(value: Any) -> str:
 def _differences(sides: Sequence[Side], differing: Sequence[Pair]) -> list[Difference]:
     found: dict[str, Difference] = {}
     for pair in differing:
-        reasons = list(_reasons(sides, pair))
-        if (apart := mismatch(*pair)) and (apart[0] != "shape" or not reasons):
+        apart = mismatch(*pair)
+        reasons = [each for each in _reasons(sides, pair) if not apart or each[0] != causes.UNEXPLAINED.name]
+        if apart and (apart[0] != "shape" or not reasons):
             clauses = (f"{side.name}: {text}." for side, text in zip(sides, apart[1:], strict=True))
             reasons.append((f"other-{apart[0]}", " ".join(clauses), ""))
         for reason in reasons or [(causes.UNEXPLAINED.name, "No known convention or formula fits.", "")]:
@@ -137,18 +147,27 @@ def _differences(sides: Sequence[Side], differing: Sequence[Pair]) -> list[Diffe
     return list(found.values())
 
 
-def _largest_error(model: Model, observations: Sequence[Observation]) -> float:
-    """As a share of each result's size. In ulps, the elements that happen to lie near zero would decide."""
-    truths = ((model.value(seen.call), seen.arrays) for seen in observations)
-    return max(
-        distance(got[0], true) if got and true is not None and got[0].size == true.size else math.inf
-        for true, got in truths
-    )
+def _error(model: Model, seen: Observation) -> float:
+    """As a share of the result's size. In ulps, the elements that happen to lie near zero would decide."""
+    true = model.value(seen.call)
+    if not seen.arrays or true is None or seen.arrays[0].size != true.size:
+        return math.inf
+    got = seen.arrays[0].ravel()
+    with np.errstate(all="ignore"):  # an infinity is right where the true value is beyond the format
+        is_beyond = np.isinf(got) & (true.ravel().astype(got.dtype) == got)
+    return distance(got, np.where(is_beyond, got, true.ravel()))
+
+
+def _largest_errors(models: Sequence[Model], pairs: Sequence[Pair]) -> list[float]:
+    """A call on which both are infinitely far off tells nothing of which is nearer."""
+    errors = [list(map(_error, models, pair)) for pair in pairs]
+    return [
+        max(each) for each in zip(*([row for row in errors if min(row) < math.inf] or errors), strict=True)
+    ]
 
 
 def _nearness(sides: Sequence[Side], pairs: Sequence[Pair]) -> tuple[Literal["a", "b"] | None, str]:
-    columns, operator = list(zip(*pairs, strict=True)), sides[0].box.operator
-    errors = [_largest_error(Model(), each) for each in columns]
+    operator, errors = sides[0].box.operator, _largest_errors([Model(), Model()], pairs)
     nearer: Literal["a", "b"] | None = (
         None if errors[0] == errors[1] else "a" if errors[0] < errors[1] else "b"
     )
@@ -158,7 +177,7 @@ def _nearness(sides: Sequence[Side], pairs: Sequence[Pair]) -> tuple[Literal["a"
 
     text = f"{sides[nearer == 'b'].name if nearer else 'Neither'}. "
     text += f"From the true {operator.name}, the largest relative error is {listed(errors)}."
-    own = [_largest_error(side.conventions, each) for side, each in zip(sides, columns, strict=True)]
+    own = _largest_errors([side.conventions for side in sides], pairs)
     return nearer, text + f" By each one's own conventions it is {listed(own)}." * (own != errors)
 
 
@@ -198,6 +217,11 @@ def compare_functions(
             raise UsageError(f"No generated input of {operator.name} fits {params}. Pass an input.")
         pairs = _returned(sides, calls, bool(inputs))
         differing = [pair for pair in pairs if not agree(a, b, *pair)]
+        if differing and not (a.computes or b.computes):
+            raise UsageError(
+                f"Neither {a.name} nor {b.name} computes {operator.name}, so its budget cannot tell a "
+                "difference from rounding. Name another operator."
+            )
         nearer, nearness = _nearness(sides, pairs)
         facts, found = [("nearer", nearness)], []
         if differing:

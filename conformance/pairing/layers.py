@@ -10,6 +10,7 @@ import numpy as np
 
 from conformance.auditing.translation import Untranslated
 from conformance.catalogue import OPERATORS
+from conformance.pairing.dataflow import Value
 from conformance.pairing.distances import distance
 from conformance.pairing.explaining import SUSPICIOUS, explanation
 from conformance.pairing.hearings import Account, Claim, Hearing, Sight
@@ -45,11 +46,16 @@ def needs_probes(piece: Piece) -> bool:
     return any(each.formula and each.formula.operator.name not in _LINEAR for each in piece.own_steps)
 
 
+def is_clamp(value: Value) -> bool:
+    return value.formula is not None and value.formula.operator.name in ("clip", "hardtanh")
+
+
 class Leads(NamedTuple):
-    """What the search for a cause has beside the piece itself. Both are costly, and seldom needed."""
+    """What the search for a cause has beside the piece itself. The calls are costly, and seldom needed."""
 
     accounts: Callable[[], Iterable[Account]]
     sights: Callable[[], Iterable[Sight]] = tuple
+    has_one_source: bool = False  # then no probe can break a relation between the arrays that the port reads
 
 
 class Judgement:
@@ -58,6 +64,7 @@ class Judgement:
     def __init__(self, piece: Piece, sights: Sequence[Sight], leads: Leads, layer: Layer) -> None:
         self.layer, self.evidence = layer, ""
         self.claims: Sequence[Claim] = ()
+        self.account = Account()
         self._piece, self._real, self._leads = piece, sights[0], leads
         own = self._real.replay.array(piece.target)
         self._apart = distance(self._real.got, own)
@@ -123,8 +130,9 @@ class Judgement:
         if shown and (
             account := explanation(hearing, readings, self._leads.accounts, 2 if outside else SUSPICIOUS)
         ):
+            self.account = account
             self._differs([*account.claims, *losses], shown)
-        elif real in outside or (outside and real.fed is not None):
+        elif real in outside or (outside and (real.fed is not None or self._leads.has_one_source)):
             text = f"Its steps ({self.layer.steps}) give other results, and no known change explains them."
             self._differs([Claim(module_of(self._piece), "unexplained", text), *losses], outside)
         elif losses:

@@ -15,6 +15,7 @@ from conformance.references.formats import Array
 
 _MOST_AXES, _SAMPLE = 6, 256
 CLEARLY_NEARER = 0.75  # unrelated orders of the same values are all about equally far
+_FAR_NEARER = 0.25  # among the many ways to regroup axes, one is somewhat nearer by chance
 
 
 class Layout(NamedTuple):
@@ -30,14 +31,14 @@ class Layout(NamedTuple):
         return self.turned(array).reshape(shape)
 
 
-def _squeezed(shape: Shape) -> Shape:
+def squeezed(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1) or (1,)
 
 
 @cache
 def layouts(given: Shape, wanted: Shape) -> tuple[list[Layout], list[Layout]]:
     """Those that only reorder axes, and those that also split or merge them. The plainest come first."""
-    given, wanted = _squeezed(given), _squeezed(wanted)
+    given, wanted = squeezed(given), squeezed(wanted)
 
     def orders(shape: Shape) -> list[tuple[int, ...]]:
         return (
@@ -68,5 +69,7 @@ def nearest_layout(
 
     with np.errstate(over="ignore"):
         best = min(plausible if keeps_axes else [*exact, *others], key=roughly)
+        if exact and best not in exact and roughly(best) >= _FAR_NEARER * roughly(usual):
+            best = min(exact, key=roughly)
         best = best if roughly(best) < CLEARLY_NEARER * roughly(usual) else usual
     return best, distance(best.turned(array), wanted)

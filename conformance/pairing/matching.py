@@ -6,19 +6,20 @@ and the next array is again near its counterpart. The distances here only choose
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import NamedTuple
 
 from conformance.pairing.counterparts import counterparts
 from conformance.pairing.dataflow import Graph, ModuleCall, View
+from conformance.pairing.distances import factor_between
 from conformance.pairing.layouts import CLEARLY_NEARER, Layout, layouts, nearest_layout
 from conformance.pairing.ports import PortRun, Spot
 from conformance.pairing.replaying import Replay, positions
 from conformance.references.formats import FORMATS, Array
 
-_NEAR = 1 / 16  # no unrelated tensor comes this near, and a small difference such as eps stays within it
+NEAR = 1 / 16  # no unrelated tensor comes this near, and a small difference such as eps stays within it
 _RELATED = 1 / 2
 _MOST_LAYOUTS = 100
 _REACH = 150  # values before and after the last cut, among which a tensor without a counterpart is sought
@@ -46,7 +47,7 @@ class Tie:
         return replay.cut(self.view, self.array(given))
 
 
-def _rounding(array: Array, view: View) -> float:
+def rounding_gap(array: Array, view: View) -> float:
     """About as far as two sound results of one layer lie apart."""
     return max(4 * FORMATS[array.dtype].unit, 4 * FORMATS[view.value.stored].unit, 2**-15)
 
@@ -65,7 +66,7 @@ class Matcher:
         self.absorbed: list[str] = []
         self.tied: dict[int, Tie] = {}  # by the id of the port's array
         self._forced = {name.replace("/", ".") for name in match.values()}
-        self._history: list[Layout] = []
+        self.history: list[Layout] = []
         self._frontier = 0
         self._by_size: dict[int, list[View]] = {}
         for view in graph.views:
@@ -77,7 +78,7 @@ class Matcher:
 
     def _found(self, array: Array, views: Iterable[View], replay: Replay | None = None) -> list[Found]:
         wanted = ((view, (replay or self.replay).array(view)) for view in views if view.size == array.size)
-        return [Found(view, *nearest_layout(array, each, self._history)) for view, each in wanted]
+        return [Found(view, *nearest_layout(array, each, self.history)) for view, each in wanted]
 
     def _pending(self, call: int) -> list[ModuleCall]:
         """A module may run many times. Its next turn is the first whose result is not tied yet."""
@@ -85,10 +86,12 @@ class Matcher:
         for each in self.partners[call]:
             if not all(map(self.replay.covers, each.outputs)):
                 turns.setdefault((each.name, sum(view.size for view in each.outputs)), each)
-        # A layer that was given another's weights is still known by its input.
+        return sorted(turns.values(), key=lambda each: not self._has_input_of(each, call))
+
+    def _has_input_of(self, ours: ModuleCall, call: int) -> bool:
+        """A layer that was given another's weights is still known by its input."""
         feed = self._feed(Spot(call, True, 0))
-        given = feed and feed.is_close and feed.view.value
-        return sorted(turns.values(), key=lambda each: all(view.value is not given for view in each.inputs))
+        return feed is not None and any(view.value is feed.view.value for view in ours.inputs)
 
     def _expected(self, spot: Spot) -> list[Found]:
         views = (each.outputs if spot.is_output else each.inputs for each in self._pending(spot.call))
@@ -99,12 +102,13 @@ class Matcher:
         if spot.is_output and not spot.call:
             return  # the port's results are paired last
         found, feed = self._by_value(spot), self._feed(spot)
-        is_near = found is not None and found.distance <= _NEAR
+        is_near = found is not None and found.distance <= NEAR
         if not is_near and (not spot.is_output or self._is_absorbed(spot)):
             return
         if found and not is_near:
             found = None
-        if not found or (not feed and found.distance > _rounding(self.run[spot], found.view)):
+        is_close = found and found.distance <= rounding_gap(self.run[spot], found.view)
+        if not found or (not feed and (not is_close or self._hides_a_factor(spot))):
             feed = self._forced_input(spot) or feed
             forced = self._forced_output(spot, feed)
             found = forced if forced and (not found or forced.distance < found.distance) else found
@@ -114,6 +118,19 @@ class Matcher:
             partners = [each for each in self._pending(spot.call) if each.is_leaf and each.outputs]
             self.misshapen += [(each, spot) for each in partners[:1]]
 
+    def _hides_a_factor(self, spot: Spot) -> bool:
+        """A norm all but cancels one in its input, and what is left would look like another epsilon."""
+        given, partners = self._lone_input(spot), self._pending(spot.call)
+        if not (given and partners and partners[0].inputs):
+            return False
+        if any(each.ndim > 1 for each in self.run.calls[spot.call].weights.values()):
+            return False  # a kernel may make up for it
+        found = self._however_far(array := self.run[given], partners[0].inputs[0], self.replay)
+        if not found:
+            return False
+        arranged, own = found.layout.arranged(array, found.view.shape), self.replay.array(found.view)
+        return bool(factor_between(arranged, own, rounding_gap(array, found.view)))
+
     def _forced_output(self, spot: Spot, feed: Tie | None) -> Found | None:
         if not spot.is_output:
             return None
@@ -122,13 +139,19 @@ class Matcher:
             self._however_far(self.run[spot], each.view, inside) or each for each in self._expected(spot)
         ]
         nearest = min(expected, key=lambda each: each.distance, default=None)
-        return nearest if nearest and nearest.distance < _RELATED else next(iter(expected), None)
+        # Along a residual stream, the layer whose weights it has gives a related result too.
+        is_placed = any(self._has_input_of(each, spot.call) for each in self._pending(spot.call))
+        return (
+            nearest
+            if nearest and nearest.distance < (NEAR if is_placed else _RELATED)
+            else next(iter(expected), None)
+        )
 
     def _by_value(self, spot: Spot) -> Found | None:
         array, expected = self.run[spot], self._expected(spot)
         best = min(expected, key=lambda each: each.distance, default=None)
         is_told = spot.is_output and self.run.calls[spot.call].name in self._forced
-        if is_told or is_mask(array) or (best and best.distance <= _rounding(array, best.view)):
+        if is_told or is_mask(array) or (best and best.distance <= rounding_gap(array, best.view)):
             return best
         last = max([self._frontier + _REACH * (not expected), *(each.view.value.time for each in expected)])
         views = [
@@ -139,7 +162,7 @@ class Matcher:
         others = [
             each
             for each in self._found(array, reversed(views))
-            if each.distance <= _rounding(array, each.view) or not self._is_known(each.view)
+            if each.distance <= rounding_gap(array, each.view) or not self._is_known(each.view)
         ]
         other = min(others, key=lambda each: each.distance, default=None)
         return other if other and (not best or other.distance < best.distance / 4) else best
@@ -157,7 +180,7 @@ class Matcher:
             outer = Spot(parent, True, 0)
             is_telling = 4 * self.run[outer].size >= self.run[spot].size  # an average hides too much
             expected = self._expected(outer) if is_telling else []
-            if any(each.distance <= _rounding(self.run[outer], each.view) for each in expected):
+            if any(each.distance <= rounding_gap(self.run[outer], each.view) for each in expected):
                 self.absorbed += [call.name] * bool(self._expected(spot))
                 return True
             parent = self.run.calls[parent].parent
@@ -180,7 +203,7 @@ class Matcher:
         if not (given and partners and partners[0].inputs):
             return None
         found = self._however_far(self.run[given], partners[0].inputs[0], self.replay)
-        if not found or found.distance <= _rounding(self.run[given], found.view):
+        if not found or found.distance <= rounding_gap(self.run[given], found.view):
             return None
         if found.distance > _RELATED:  # too far to show the layout, but the layer's result may
             others = (
@@ -195,7 +218,7 @@ class Matcher:
     def _leads_to(self, found: Found, given: Spot, spot: Spot) -> bool:
         inside = self.replay.cut(found.view, found.layout.arranged(self.run[given], found.view.shape))
         results = self._found(self.run[spot], self._pending(spot.call)[0].outputs, inside)
-        return any(each.distance <= _NEAR for each in results)
+        return any(each.distance <= NEAR for each in results)
 
     def _alike(self, view: View) -> list[View]:
         """The views that hold the same elements."""
@@ -214,28 +237,13 @@ class Matcher:
 
     def _tie(self, spot: Spot, found: Found, feed: Tie | None, judged: bool = False) -> Tie:
         array = self.run[spot]
-        is_close = found.distance <= _rounding(array, found.view)
+        is_close = found.distance <= rounding_gap(array, found.view)
         tie = Tie(spot, found.view, found.layout, is_close, not self._is_known(found.view), feed)
         self.tied.setdefault(id(self.run.held(spot)), tie)
-        self._history.append(found.layout)
+        self.history.append(found.layout)
         if tie.cuts or judged:
             self.ties.append(tie)
         if tie.cuts:
             self.replay = tie.cut(self.replay, array)
             self._frontier = max(self._frontier, found.view.value.time)
         return tie
-
-    def results(self) -> Sequence[tuple[View, int | None, Layout | None]]:
-        """For each of the model's outputs, which of the port's it is. Here no axes may be mixed."""
-        free, pairs = dict(enumerate(self.run.results)), []
-        for view in self.graph.outputs:
-            wanted = self.replay.array(view)
-            options = {
-                position: nearest_layout(each, wanted, self._history, keeps_axes=True)
-                for position, each in free.items()
-                if each.size == wanted.size and (each.dtype in FORMATS) == view.value.is_float
-            }
-            nearest = min(options, key=lambda position: options[position][1], default=None)
-            pairs.append((view, nearest, None if nearest is None else options[nearest][0]))
-            free.pop(nearest, None)  # type: ignore[arg-type]
-        return pairs

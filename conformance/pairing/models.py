@@ -45,6 +45,8 @@ def _failure(who: str, error: Exception, advice: str = "") -> UsageError:
 
 
 def _recorded(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise UsageError("TorchScript hides the model's layers. Pass the module that it was made from.")
     try:
         graph = record(model, *_converted((inputs, keywords), "torch"))
     except UsageError:
@@ -91,7 +93,8 @@ def compare_models(
         port_inputs = (port_inputs,)
     function, title = callable_port(port, variables)
     graph = _recorded(model, inputs, keywords)
-    is_wide = any(view.value.dtype == torch.float64 for view in chain(graph.outputs, graph.calls[0].inputs))
+    edges = chain(graph.outputs.values(), graph.calls[0].inputs)
+    is_wide = any(view.value.dtype == torch.float64 for view in edges)
     found, errors = [], []
     with jax.enable_x64(True) if is_wide else nullcontext():
         for note, given in _arrangements(inputs) if port_inputs is None else [("", port_inputs)]:
@@ -115,4 +118,4 @@ def compare_models(
             advice = " If it is called in another way, pass port_inputs or port_keywords."
             raise _failure("The port", errors[0], advice) from errors[0]
         _, matcher, rerun, note = max(found, key=lambda each: each[0])
-        return Comparison(matcher, rerun).result(title, note)
+        return Comparison(matcher, rerun, any_axes=port_inputs is not None).result(title, note)

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from conformance.errors import UsageError
+from conformance.pairing.dataflow import labelled
 from conformance.references.formats import FORMATS, Array
 
 _RANDOM = "The port draws random numbers, as dropout does. Call its eval(), or pass it deterministic=True."
@@ -41,7 +42,7 @@ class PortCall:
 class PortRun:
     calls: list[PortCall] = field(default_factory=list)  # in the order of their entry; the first is the port
     spots: list[Spot] = field(default_factory=list)  # in the order of time
-    results: list[Array] = field(default_factory=list)
+    results: dict[str, Array] = field(default_factory=dict)  # by their labels
 
     def held(self, spot: Spot) -> Any:
         call = self.calls[spot.call]
@@ -181,7 +182,8 @@ def callable_port(port: Any, variables: Mapping[str, Any] | None) -> tuple[Calla
     linen = sys.modules.get("flax.linen")
     if isinstance(port, tuple) and len(port) == 2 and variables is None:
         port, variables = port
-    title = str(getattr(port, "__name__", type(port).__name__)).replace("<lambda>", "the port")
+    title = str(getattr(port, "__name__", type(port).__name__))
+    title = title if title.isidentifier() else "the port"
     if not (linen and isinstance(port, linen.Module)):
         if variables is not None or not callable(port):
             raise UsageError(
@@ -216,5 +218,9 @@ def run_port(
             raise
         if any(np.any(counter.get_value() != before) for counter, before in observer.counters):
             raise UsageError(_RANDOM)
-    observer.run.results = [np.asarray(each) for each in jax.tree.leaves(result) if _is_array(each)]
+    for label, each in labelled(result, jax.tree.leaves):
+        if _is_array(each) or isinstance(each, np.number | float):
+            observer.run.results[label] = np.asarray(each)
+    if not observer.run.results:
+        raise UsageError(f"The port must return arrays of JAX or NumPy, not {type(result).__name__}.")
     return observer.run

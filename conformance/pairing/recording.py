@@ -19,7 +19,7 @@ from conformance.auditing.state import Backups, restored
 from conformance.auditing.translation import ALLOCATIONS, Untranslated, computes, translate
 from conformance.auditing.watching import Frame, Watcher, unwatched
 from conformance.errors import UsageError
-from conformance.pairing.dataflow import ORDERINGS, Formula, Graph, ModuleCall, Value, View, Window
+from conformance.pairing.dataflow import ORDERINGS, Formula, Graph, ModuleCall, Value, View, Window, labelled
 
 _PICKS = (
     "embedding",
@@ -202,6 +202,7 @@ def record(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Gr
                 output = model(*inputs, **keywords)
         finally:
             torch.backends.mha.set_fastpath_enabled(fuses)
-        tensors = (each for each in tree_leaves(output) if isinstance(each, torch.Tensor) and each.numel())
-        recorder.graph.outputs = list(map(recorder.view, tensors))
+        for label, each in labelled(output, tree_leaves):
+            if isinstance(each, torch.Tensor) and each.numel():
+                recorder.graph.outputs[label] = recorder.view(each)
     return recorder.graph

@@ -30,6 +30,7 @@ def activations(x: View) -> dict[str, Formula]:
         "exact GELU": Formula(gelu, {"x": x, "approximate": "none"}),
         "GELU's tanh form": Formula(gelu, {"x": x, "approximate": "tanh"}),
         "GELU as x sigmoid(1.702 x)": Formula(unlisted(quick_gelu), {"x": x}),
+        "relu6": Formula(OPERATORS["hardtanh"], {"x": x, "min_val": 0.0, "max_val": 6.0}),
         **{name: Formula(OPERATORS[name], {"x": x}) for name in _PLAIN_ACTIVATIONS},
     }
 

@@ -90,7 +90,9 @@ def side_of(function: Callable[..., Any], name: str, operator: Operator) -> Iter
         try:
             box, computes = discover(function, operator, host)
         except UsageError as error:
-            raise UsageError(f"{name}: {error}") from None
+            verdict, *attempts = (each.strip() for each in str(error).splitlines())
+            first = "".join(f" Called {each.rstrip('.')}." for each in attempts[:1])
+            raise UsageError(f"{name}: {verdict}{first}") from None
         learn_keywords(box)
         for ask in (defaults.numbers, defaults.choices, epsilon.facts, defaults.axes) if computes else ():
             list(ask(box))  # each refines the box's model

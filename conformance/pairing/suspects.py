@@ -21,6 +21,7 @@ from conformance.references.ball import Ball, constant
 from conformance.reports.model import PASSING
 
 _USUAL_EPSILONS = (1e-12, 1e-8, 1e-6, 1e-5, 1e-3)
+_CURVE_NUMBERS = ("negative_slope", "min_val", "max_val", "alpha", "beta")
 _CAUSES = {"align_corners": "resize-grid", "antialias": "resize-grid", "training": "training-mode"}
 _REMEDIES = {
     "training": "Use the same mode on both sides: model.eval() goes with use_running_average=True.",
@@ -125,12 +126,14 @@ class Step:
         ours = next(
             (name for name in own if every[name].arguments.items() <= self.formula.arguments.items()), ""
         )
+        if self.formula.operator.name == "scaled_elu":  # ATen's one call for elu and selu
+            ours = "elu" if self._argument("scale") == 1 else "selu"
         for name, formula in every.items() if ours else ():
             text = f"PyTorch computes {ours}, and the port {name}."
             if "GELU" in ours and "GELU" in name:
                 remedy = _GELU_REMEDY.format(ours != "exact GELU") * ("sigmoid" not in ours + name)
                 yield self._account(formula, "gelu-form", text, remedy)
-            else:
+            elif name != ours:  # another slope is found by its argument
                 yield self._account(formula, "other-activation", text)
 
     def _scale(self, formula: Formula, old: float, new: float) -> Account:
@@ -188,7 +191,7 @@ class Step:
                 formula = replace(self.formula, prepare=lambda given: _padded_as_same(given, fill))  # noqa: B023
                 text = f"PyTorch pads by {old} on both sides. The port pads as 'SAME' does, more at the end."
                 yield self._account(formula, "same-padding", text, f"Pass padding={[(n, n) for n in old]}.")
-            elif name in ("negative_slope", "min_val", "max_val") and old:
+            elif name in _CURVE_NUMBERS and len(self.formula.views) == 1 and old:
                 yield Refit(lambda new, name=name: self._other(name, new), _guesses(old), old)  # type: ignore[misc]
             elif name in self.formula.views and operator.parameters[name].default is None:
                 text = f"The port leaves out the {name} of {operator.name}."
