@@ -1,10 +1,12 @@
-"""Parity of distilgpt2 and a Flax port: faithful, and with five planted differences. It takes half a minute.
+"""Parity of distilgpt2 and a Flax port, beside hooks and a tolerance for each layer. It takes a minute.
 
 It needs transformers and flax, and `distilbert/distilgpt2` from Hugging Face. Run it as
 `python -m benchmarks.porting`: as a script, the `kernels` beside it would hide one that transformers imports.
+Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1, or threads that wait count as CPU time.
 """
 
 import time
+from itertools import product
 
 import flax.linen as linen
 import jax
@@ -27,6 +29,10 @@ PLANTED = {
     3: ("transformer.h.3.attn.c_proj", "transposed-weight"),
     4: ("transformer.h.4.ln_2", "epsilon"),
 }
+# What a user pairs by hand, in the order of the pass. A fault shows at the first pair that includes it.
+PAIRS = {"ln_1": "before", "attn": "attention", "ln_2": "between", "mlp.c_fc": "up", "mlp.c_proj": "down"}
+SHOWS_AT = {0: "ln_1", 1: "mlp.c_proj", 2: "attn", 3: "attn", 4: "ln_2"}
+TOLERANCES = (1e-5, 1e-4, 1e-3, 1e-2)
 
 
 class Block(linen.Module):
@@ -46,18 +52,18 @@ class Block(linen.Module):
 
 
 class Port(linen.Module):
-    is_faithful: bool
+    faults: tuple[int, ...]
 
     @linen.compact
     def __call__(self, ids):
         words = linen.Embed(WORDS, WIDTH, name="words")
         x = words(ids) + linen.Embed(1024, WIDTH, name="places")(jnp.arange(ids.shape[1]))
         for number in range(LAYERS):
-            x = Block(None if self.is_faithful else number, name=f"block{number}")(x)
+            x = Block(number if number in self.faults else None, name=f"block{number}")(x)
         return words.attend(linen.LayerNorm(1e-5, name="last")(x))
 
 
-def ported(model, is_faithful):
+def ported(model, faults):
     state = {name.removeprefix("transformer."): each.numpy() for name, each in model.state_dict().items()}
 
     def layer(name, role="kernel"):
@@ -70,7 +76,7 @@ def ported(model, is_faithful):
     }
     for number in range(LAYERS):
         fused, out = layer(f"h.{number}.attn.c_attn"), layer(f"h.{number}.attn.c_proj")
-        kernel = out["kernel"].T if number == 3 and not is_faithful else out["kernel"]
+        kernel = out["kernel"].T if number == 3 and 3 in faults else out["kernel"]
         attention = {"out": {**out, "kernel": kernel.reshape(HEADS, -1, WIDTH)}}
         for third, name in enumerate(("query", "key", "value")):
             parts = {key: np.split(each, 3, -1)[third] for key, each in fused.items()}
@@ -85,20 +91,61 @@ def ported(model, is_faithful):
     return {"params": jax.tree.map(jnp.asarray, params)}
 
 
+def by_hooks(model, port, ids, variables, tolerances):
+    """For each tolerance, the layers that fail `assert_allclose`."""
+    ours, hooks = {}, []
+    for key in product(range(LAYERS), PAIRS):
+
+        def keep(module, inputs, output, key=key):
+            ours[key] = output[0] if isinstance(output, tuple) else output
+
+        hooks.append(model.transformer.h[key[0]].get_submodule(key[1]).register_forward_hook(keep))
+    with torch.no_grad():
+        ours["logits"] = model(ids).logits
+    for hook in hooks:
+        hook.remove()
+    logits, state = port.apply(variables, ids.numpy(), capture_intermediates=True)
+    theirs = {"logits": logits}
+    for number, name in product(range(LAYERS), PAIRS):
+        theirs[number, name] = state["intermediates"][f"block{number}"][PAIRS[name]]["__call__"][0]
+
+    def fails(key, tolerance):
+        try:
+            np.testing.assert_allclose(theirs[key], ours[key], rtol=tolerance, atol=tolerance)
+        except AssertionError:
+            return True
+        return False
+
+    return {tolerance: [key for key in ours if fails(key, tolerance)] for tolerance in tolerances}
+
+
+def timed(function, *arguments, **keywords):
+    start = time.process_time()
+    return function(*arguments, **keywords), time.process_time() - start
+
+
 def main():
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_cache=False)
     ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
-    print(f"{ids.shape[1]} tokens\n")
-    print("| Port | Layers | Not judged | Planted | Named with the cause | Others named | CPU seconds |")
-    print("|---|---|---|---|---|---|---|")
-    for label, planted in (("faithful, first call", {}), ("faithful", {}), ("with differences", PLANTED)):
-        variables, start = ported(model, not planted), time.process_time()
-        found = conformance.parity(model.eval(), Port(not planted), ids, variables=variables)
-        named, wanted = {(each.where, each.cause) for each in found.differences}, set(planted.values())
-        counts = found.layers, found.unjudged, wanted, named & wanted, named - wanted
-        cells = label, *map(len, counts), f"{time.process_time() - start:.1f}"
-        print(f"| {' | '.join(map(str, cells))} |")
+    print(f"{ids.shape[1]} tokens. Under each tolerance: how many layers fail, and the first of them.\n")
+    heads = "Planted", "Layers", "Not judged", "Named with the cause", "Others named", "CPU seconds"
+    heads += *map(str, TOLERANCES), "CPU seconds for one"
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    for faults in ((), (), *((number,) for number in PLANTED), tuple(PLANTED)):
+        port, variables = Port(faults), ported(model, faults)
+        found, seconds = timed(conformance.parity, model.eval(), port, ids, variables=variables)
+        named, wanted = (
+            {(each.where, each.cause) for each in found.differences},
+            set(map(PLANTED.get, faults)),
+        )
+        cells = [", ".join(PLANTED[number][1] for number in faults) or "none"]
+        cells += *map(len, (found.layers, found.unjudged, named & wanted, named - wanted)), f"{seconds:.1f}"
+        places = [(number, SHOWS_AT[number]) for number in faults]
+        for failed in by_hooks(model, port, ids, variables, TOLERANCES).values():
+            cells.append(f"{len(failed)}, {'right' if failed[0] in places else 'wrong'}" if failed else 0)
+        cells.append(f"{timed(by_hooks, model, port, ids, variables, [1e-3])[1]:.2f}")
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
     print(f"\n{found}")
 
 
