@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from conformance import causes
-from conformance.calls import Call, parse_call
+from conformance.calls import Call, leaves, parse_call
 from conformance.declarations import Operator
 from conformance.descriptions import array_text, number
 from conformance.errors import UsageError
@@ -50,7 +50,7 @@ def _generated(operator: Operator, a: Side, b: Side) -> Iterator[Call]:
             yield from calls
             if operator.elementwise:  # a line cannot show what becomes of the axes
                 arrays_of = calls[0].arrays.items()
-                yield replace(calls[0], arrays={name: x[:6].reshape(2, 3) for name, x in arrays_of})
+                yield replace(calls[0], arrays={name: np.resize(x, (2, 3)) for name, x in arrays_of})
         return
     for shape in ((length,), (3, length), (2, _LONG_LINE)):
         plain = probes.lines(operator, shape, dtype, [*needed, *probes.required(operator)])
@@ -74,7 +74,7 @@ def _returned(sides: Sequence[Side], calls: Sequence[Call], is_given: bool) -> l
     """A function may refuse a made-up shape or dtype, but no values, and not the caller's own input."""
 
     def kind(call: Call) -> str:
-        return repr([call.params, *((x.shape, x.dtype) for x in call.arrays.values())])
+        return repr([call.params, *((x.shape, x.dtype) for x in leaves(list(call.arrays.values())))])
 
     pairs = list(zip(sides[0].ask(calls), sides[1].ask(calls), strict=True))
     asked = [pair for pair in pairs if all(seen.outcome.status != "skipped" for seen in pair)]
