@@ -80,6 +80,11 @@ def test_an_overflow_that_is_right_leaves_the_nearer_one_known():
     assert conformance.parity(lambda x: np.exp(x) - 1, np.expm1).nearer == "b"
 
 
+def test_a_narrower_result_is_another_dtype_and_nothing_else():
+    x, y = np.float32([0.1, 0.7]), np.int32([9, 3])
+    assert causes(conformance.parity(np.add, lambda x, y: x + y.astype(x.dtype), x, y)) == ["other-dtype"]
+
+
 def test_digits_lost_among_subnormals_are_no_difference():
     def through_exp(x):
         powers = np.exp(x - np.max(x, -1, keepdims=True))

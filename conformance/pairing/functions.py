@@ -124,6 +124,8 @@ def _reasons(sides: Sequence[Side], pair: Pair) -> Iterator[tuple[str, str, str]
             for each in own.variants:
                 if each not in other.conventions.variants and not holds(own.without([each]), seen):
                     yield each.cause.name, f"{side.name}: {each.cause.explanation}", each.cause.remedy
+        elif (mismatch(*pair) or [""])[0] == "dtype":
+            continue  # read in the definition's dtype, a narrower result would look like narrow arithmetic
         elif (found := answer_under(own, seen)) and (verdict := verdict_on(found[0])).cause:
             hedge = ", most likely" * verdict.likely
             yield verdict.cause, f"{side.name}{hedge}: {verdict.explanation}", verdict.remedy
