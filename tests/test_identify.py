@@ -382,3 +382,9 @@ def test_a_layer_of_a_fixed_width_is_not_probed_with_columns_that_its_weight_str
         lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight, "rms_norm"
     )
     assert found.computes and found.answers["epsilon: What is the default?"] == "1e-06"
+
+
+def test_a_gpu_that_is_not_there_is_not_the_function_s_fault():
+    with pytest.raises(conformance.UsageError, match="returns None") as refusal:
+        conformance.identify(lambda x: None, "var")
+    assert "raises" not in str(refusal.value)

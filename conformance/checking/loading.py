@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import sysconfig
 import traceback
 import zlib
 from itertools import dropwhile
@@ -25,11 +26,16 @@ def is_theirs(filename: str) -> bool:
     return not filename.startswith(_OURS)
 
 
+def _is_in_library(frame: traceback.FrameSummary) -> bool:
+    path = Path(frame.filename)
+    return "site-packages" in path.parts or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
 def their_traceback(error: BaseException) -> str:
     """The first frames of the user's own code, and the one that raised."""
     frames = [each for each in traceback.extract_tb(error.__traceback__) if is_theirs(each.filename)]
     # A library's frames come first where it calls the user's code, as a module does its forward.
-    frames = list(dropwhile(lambda each: "site-packages" in Path(each.filename).parts, frames)) or frames
+    frames = list(dropwhile(_is_in_library, frames)) or frames
     del frames[_MOST_FRAMES - 1 : -1]
     lines = (f"{nearby(each.filename)}:{each.lineno} in {each.name}\n  {each.line}" for each in frames)
     return "\n".join(line.rstrip() for line in lines)

@@ -23,7 +23,7 @@ from conformance.identifying import probes
 from conformance.identifying.box import Box, Form
 from conformance.identifying.models import Observation
 from conformance.identifying.recognition import narrower_formats, recognised
-from conformance.identifying.serving import Returned, Slot
+from conformance.identifying.serving import NO_DEVICE, Returned, Slot
 from conformance.references.formats import DTYPES
 
 _NEVER_PASSED = ("keepdims", "returned", "batch", "where")  # no question needs them
@@ -168,7 +168,7 @@ def discover(function: Callable[..., Any], operator: Operator, host: Host) -> tu
             returning.append(box)
             if model := recognised(box):
                 return _at_home(replace(box, model=model)), True
-        elif box.ordinary:
+        elif box.ordinary and box.ordinary[0].outcome.message != NO_DEVICE:
             earlier = failures.get(form.library)
             if not earlier or _is_about_arguments(earlier[1]) > _is_about_arguments(box.ordinary[0]):
                 failures[form.library] = form, box.ordinary[0]

@@ -16,6 +16,7 @@ from conformance.references.formats import FORMATS, Array
 from conformance.workers import Outcome
 
 Slot = int | str  # a position or a keyword
+NO_DEVICE = "its input could not be put on the GPU"
 _ARRAY_TYPES = {"torch": "Tensor", "jax": "Array", "cupy": "ndarray"}
 
 
@@ -61,7 +62,12 @@ def serve(function: Callable[..., Any], request: Request) -> Outcome:
     # Only float64 may change a library's mode, so that the dtypes that it gives are those that users get.
     wide = [each for each in request.values.values() if getattr(each, "dtype", None) == np.float64]
     with library.holding(wide):
-        loaded = {slot: load(value) for slot, value in request.values.items()}
+        try:
+            loaded = {slot: load(value) for slot, value in request.values.items()}
+        except (RuntimeError, AssertionError):  # as CuPy and PyTorch say that there is no GPU
+            if request.device == "cpu":
+                raise
+            return Outcome("skipped", message=NO_DEVICE)
         with warnings.catch_warnings(record=True, action="always") as caught, np.errstate(all="warn"):
             results = call()
         arrays = [_stored(library, each) for each in results]
