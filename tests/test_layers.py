@@ -193,3 +193,17 @@ def test_a_row_with_nan_and_no_cotangent_may_have_either_gradient():
         return conformance.judge("cross_entropy", x, target, output=output, **options).passed
 
     assert [passes(0, 0), passes(np.nan, 0), passes(np.nan, 1), passes(0, 1)] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_a_mean_loss_whose_weights_are_all_zero_demands_no_gradient(smoothing):
+    x, nans = np.float32([[-2, 5], [1, 7]]), np.full((2, 2), np.nan, np.float32)
+
+    def verdict(target, weight, **params):
+        params |= {"weight": np.float32(weight), "label_smoothing": smoothing, "cotangent": np.float32(1)}
+        return conformance.judge("cross_entropy", x, np.array(target), output=nans, **params)
+
+    assert verdict([1, 1], [0, 0]).passed and not verdict([1, 1], [0, 0]).conclusive
+    assert not verdict([1, 1], [0, 1]).passed
+    assert not verdict([1, 1], [0, 0], reduction="sum").passed
+    assert not verdict([-100, -100], [1, 1]).passed

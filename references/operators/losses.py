@@ -25,7 +25,7 @@ from conformance.references.ball import (
 from conformance.references.formats import FORMATS
 from conformance.references.functions import exp, log, log1p, logaddexp
 from conformance.references.operators.softmax import Shift, log_total, peak_of, subtracted
-from conformance.references.operators.specials import unbounded
+from conformance.references.operators.specials import unbounded, without_derivative
 from conformance.references.operators.storage import Store, kept_wide, one_rounding_of
 from conformance.references.regions import exact_dtype
 
@@ -86,10 +86,14 @@ def cross_entropy(
     weights = along_axis(np.ones(1), 0, 2) if weight is None else weight.unsqueeze([0])
     own, spread = 1 - as_ball(label_smoothing), as_ball(label_smoothing) / classes
 
-    peak = peak_of(x, 1)
-    gaps = _shift(x, peak)
-    level = log_total(gaps, peak, 1, _store, _times)  # so a NaN in an ignored row reaches no gradient
+    def logits(x: Ball) -> tuple[Ball, Ball, Ball]:
+        peak = peak_of(x, 1)
+        gaps = _shift(x, peak)
+        # With _times, a NaN in an ignored row reaches no gradient.
+        return peak, gaps, log_total(gaps, peak, 1, _store, _times)
+
     if not has_classes(target):
+        _, gaps, level = logits(x)
         shares = target * own + spread if label_smoothing else target
         return _reduced(_times(shares * weights, level - gaps).sum(1), reduction)
 
@@ -97,10 +101,13 @@ def cross_entropy(
     index = where(is_ignored, 0, target.unsqueeze([1]))
     safe = minimum(maximum(index, 0), constant(classes - 1.0))
     chosen = weights if weight is None else weights.take({1: safe})
+    count = rows if _counts_every_row else where(is_ignored, 0, chosen).sum()
+    if weight is not None and reduction == "mean":  # a quotient by zero has no derivative
+        x = without_derivative(x, where(is_ignored, 0, as_ball(count).equals(0)))
+    peak, gaps, level = logits(x)
     losses = _times(chosen, level - _shift(x.take({1: safe}), peak))
     if label_smoothing:
         losses = _times(own, losses) + _times(weights, level - gaps).sum(1, keepdims=True) * spread
-    count = rows if _counts_every_row else where(is_ignored, 0, chosen).sum()
     result = _reduced(where(is_ignored, 0, losses).squeeze([1]), reduction, count)
     if label_smoothing and reduction == "mean":  # each part may be divided by a total weight of zero apart
         result = unbounded(result, as_ball(count).equals(0))
