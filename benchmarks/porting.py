@@ -1,7 +1,6 @@
 """Parity of distilgpt2 and a Flax port, beside hooks and a tolerance for each layer. It takes a minute.
 
-It needs transformers and flax, and `distilbert/distilgpt2` from Hugging Face. Run it as
-`python -m benchmarks.porting`: as a script, the `kernels` beside it would hide one that transformers imports.
+It needs transformers and flax, and `distilbert/distilgpt2` from Hugging Face.
 Set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1, or threads that wait count as CPU time.
 """
 
