@@ -45,7 +45,7 @@ class Arithmetic:
     limits: Literal["none", "inputs", "overflow", "range", "flush"] = "none"
     truncates: bool = False  # the final store rounds toward zero
     derivative: bool = False  # so a pole has no bound, and any NaN or infinity is as good as another
-    unsigned_zero: bool = False  # a result that may be exactly zero rounds to +0.0
+    unsigned_zero: bool = False  # every zero result is +0.0
     # Of an input with less range than `steps`. Widening it may flush what is subnormal there.
     widened: Format | None = None
 

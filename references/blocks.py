@@ -90,12 +90,7 @@ def saves_memory(root: Ball, box: Box) -> bool:
 def scattered_points(root: Ball, flags: Array, doubts: int, *, in_arb: bool) -> Points | None:
     """The elements in doubt, if they are few and each can be computed alone. A box takes in far more."""
     device = device_of(flags)
-    if (
-        not root.ndim
-        or not device.is_host
-        or work(root) <= _cutting_steps(in_arb)
-        or not is_elementwise(root)
-    ):
+    if not root.ndim or work(root) <= _cutting_steps(in_arb) or not is_elementwise(root):
         return None
     points = device.marked(flags, doubts, root.size if in_arb else root.size // _PICKING_COST)
     if points is None:

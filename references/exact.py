@@ -184,12 +184,9 @@ class ExactEvaluation:
             return float(value), int(flags)
         if question.integer:
             return (0 if isinstance(value.exact, float) else int(value.exact.unique_fmpz())), int(flags)
-        is_negative = self.tier.is_negative(cell.value) and (
-            abs(cell.value.head) > cell.radius or not question.arithmetic.unsigned_zero
-        )
-        return math.nan if math.isnan(value) else math.copysign(float(value), -1 if is_negative else 1), int(
-            flags
-        )
+        is_unsigned = question.arithmetic.unsigned_zero and float(value) == 0
+        sign = -1 if self.tier.is_negative(cell.value) and not is_unsigned else 1
+        return math.nan if math.isnan(value) else math.copysign(float(value), sign), int(flags)
 
     def _read(self, array: Array) -> _Cells:
         array = np.asarray(array)

@@ -145,9 +145,11 @@ class Picking:
     root: Ball  # of one axis
     picks: dict[Input, tuple[Ball, _Follows]]  # new input -> the plain array that it is picked from
 
-    def bind(self, plain: Callable[[Ball], Array], points: Points) -> dict[Ball, Array]:
+    def bind(
+        self, pick: Callable[[Ball, tuple[Array | int, ...]], Array], points: Points
+    ) -> dict[Ball, Array]:
         return {
-            piece: plain(source)[tuple(0 if axis is None else points[axis] for axis in follows)]
+            piece: pick(source, tuple(0 if axis is None else points[axis] for axis in follows))
             for piece, (source, follows) in self.picks.items()
         }
 

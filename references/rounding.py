@@ -221,7 +221,6 @@ def answer(context: Context, kind: str, cell: Cell, got: Number, *, integer: boo
         sharp = (cell.radius == 0) | (cell.radius < allowed * RADIUS_SHARE)
         return allowed, where(sharp, 0.0, MAYBE_OUTSIDE)
     value, certain = (cell.value, cell.radius == 0) if integer else nearest_float(context, cell)
-    if not integer:
-        may_be_zero = (value == 0) & negation(abs(context.tier.head(cell.value)) > cell.radius * MARGIN)
-        value = where(may_be_zero & (context.settings.unsigned_zero > 0), 0.0, value)
+    if not integer:  # even after an underflow, since the radius decides whether that sign is known
+        value = where((value == 0) & (context.settings.unsigned_zero > 0), 0.0, value)
     return value, where(certain, 0.0, MAYBE_INEXACT)

@@ -99,6 +99,22 @@ def _require_subnormals() -> None:
         )
 
 
+def _at(array: Array, index: tuple[Array | int, ...]) -> Array:
+    """A card's arrays take several indices as a box, not as points."""
+    if device_of(array).is_host:
+        return array[index]
+    return np.asarray(array.reshape((array.size,))[np.ravel_multi_index(index, array.shape)])
+
+
+def _with(array: Array, points: tuple[Array, ...], values: Array) -> Array:
+    if device_of(array).is_host:
+        array[points] = values
+        return array
+    flat = array.reshape((array.size,))
+    flat[np.ravel_multi_index(points, array.shape)] = values
+    return flat.reshape(array.shape)
+
+
 class Truth:
     """The graphs over one set of input arrays. What one question computed, the next one reuses."""
 
@@ -205,13 +221,14 @@ class Truth:
             return answer
         rungs = next_rungs(rungs, doubts)
         in_arb = rungs[0].tier is None
-        if (points := scattered_points(root, answer.flags, doubts, in_arb=in_arb)) is not None:
+        may_pick = in_arb or self.device.is_host
+        if may_pick and (points := scattered_points(root, answer.flags, doubts, in_arb=in_arb)):
             picked = picking(root, len(points[0]))
             if not in_arb or climb.can_afford(work(picked.root), doubts):
-                truth = Truth(self.plain | picked.bind(self.plain.__getitem__, points), self.effort)
-                answer.values[points], answer.flags[points] = truth._climb(
-                    picked.root, climb, None if got is None else got[points], rungs
-                )
+                pieces = picked.bind(lambda source, index: _at(self.plain[source], index), points)
+                truth = Truth(self.plain | pieces, self.effort, self.device)
+                found = truth._climb(picked.root, climb, None if got is None else _at(got, points), rungs)
+                return Answer(*(_with(old, points, new) for old, new in zip(answer, found, strict=True)))
             return answer
         boxes = boxes_around(root, answer.flags, doubts, in_arb=in_arb)
         if in_arb and not climb.can_afford(sum(box_work(root, box) for box in boxes or [[]]), doubts):

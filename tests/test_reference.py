@@ -159,3 +159,10 @@ def test_fused_kernels_agree_with_single_steps_across_many_tiles(name, gradient,
     assert answers
     for call, true in answers:
         assert Answer(Reference(call, Effort(last_digits=2**12)), true).fit.passed, call
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [(np.float16, 1e-4), (np.float32, 1e-30), (np.float64, 1e-200)])
+def test_a_sum_that_underflows_gives_plus_zero_whatever_its_radius(dtype, tiny):
+    x, y = np.array([[tiny, 0], [tiny, 1]], dtype), np.array([[-tiny], [0]], dtype)
+    assert conformance.reference("matmul", x, y).tobytes() == np.zeros(2, dtype).tobytes()
+    assert np.signbit(conformance.reference("multiply", x[0, :1], y[0]))
