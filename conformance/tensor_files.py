@@ -288,9 +288,8 @@ def _safetensors(content: memoryview) -> _Members:
     entries.pop("__metadata__", None)
     end = 0
     for (start, stop), key in sorted((entry["data_offsets"], key) for key, entry in entries.items()):
-        if (
-            not end == start <= stop
-        ):  # the format forbids gaps and overlaps; a shifted tensor would look wrong
+        # The format forbids gaps and overlaps. A shifted tensor would look wrong.
+        if not end == start <= stop:
             raise ValueError(f"{key} is said to lie from byte {start} to {stop}, but must start at {end}")
         end = stop
     _check_length(end, len(data), "the data that it lists")

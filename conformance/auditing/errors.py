@@ -51,11 +51,12 @@ class Errors:
             not math.isfinite(squares["own"] + squares["total"])
             or squares["size"] >= torch.finfo(real.dtype).max
         ):
+            wide = real.double()
             is_finite = local.isfinite() & ~is_mask(local, real.dtype)
-            self.loses_range |= bool((is_finite & ~real.double().isfinite()).any())
+            self.loses_range |= bool((is_finite & ~wide.isfinite()).any())
             kept = is_finite & carried.isfinite() & ~is_mask(carried, real.dtype)
             narrow = {name: each[kept] for name, each in narrow.items()}
-            squares = self._squares(real.double()[kept], local[kept], carried[kept], narrow)
+            squares = self._squares(wide[kept], local[kept], carried[kept], narrow)
         self.squares.update({name: math.inf if math.isnan(each) else each for name, each in squares.items()})
         self.unit = max(self.unit, torch.finfo(real.dtype).eps / 2)
 
